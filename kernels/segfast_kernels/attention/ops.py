@@ -1,0 +1,69 @@
+"""The attention ops. Tensors are (batch, heads, tokens, dim) with any strides, as in SDPA."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from .. import backends
+from . import registration  # noqa: F401  (defines torch.ops.segfast.attention)
+from .arguments import cross_operands, operands
+
+KERNEL_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+MAX_KERNEL_DIM = 128  # wider tiles outgrow the shared memory of consumer cards
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """softmax(q·kᵀ / √dim)·v."""
+    return _attend(*operands(q, k, v))
+
+
+def key_swap_attention(q: Tensor, k: Tensor, v: Tensor, swap_values: bool = False) -> Tensor:
+    """The batch is [rgb; depth]. Each half attends with the other's keys, and if asked its values."""
+    q, k, v = operands(q, k, v, branches=2)
+    half = q.shape[0] // 2
+    return _attend(q, k, v, key_shift=half, value_shift=half if swap_values else 0)
+
+
+def self_cross_attention(
+    q: Tensor, k: Tensor, v: Tensor, k_source: Tensor, v_source: Tensor, q_cross: Tensor
+) -> Tensor:
+    """(attention(q, k, v) + attention(q_cross, k_source, v_source).detach()) / 2."""
+    q, k, v = operands(q, k, v)
+    k_source, v_source, q_cross = cross_operands(q, k_source, v_source, q_cross)
+    return _attend(q, k, v, cross=(q_cross.detach(), k_source.detach(), v_source.detach()))
+
+
+def cross_domain_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """The batch is [S; T; TS]. Each attends to itself, and TS averages in attention(q_T, k_S, v_S)."""
+    q, k, v = operands(q, k, v, branches=3)
+    third = q.shape[0] // 3
+    return _attend(q, k, v, cross=(q.detach()[third : 2 * third], k.detach()[:third], v.detach()[:third]))
+
+
+def _attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cross: tuple[Tensor, Tensor, Tensor] | None = None,
+    key_shift: int = 0,
+    value_shift: int = 0,
+) -> Tensor:
+    """Item i reads keys at i + key_shift and values at i + value_shift. `cross` joins the last items."""
+    if _runs_kernel(q):
+        return torch.ops.segfast.attention(q, k, v, *(cross or (None, None, None)), key_shift, value_shift)[0]
+    out = scaled_dot_product_attention(
+        q, k.roll(-key_shift, 0) if key_shift else k, v.roll(-value_shift, 0) if value_shift else v
+    )
+    if cross is None:
+        return out
+    cross_term = scaled_dot_product_attention(*cross)
+    if cross_term.shape[0] == out.shape[0]:
+        return out.lerp(cross_term, 0.5)
+    # Joined token-major, as SDPA returns it, so that merging the heads stays a view.
+    alone, crossed = out.transpose(1, 2).tensor_split([out.shape[0] - cross_term.shape[0]])
+    return torch.cat([alone, crossed.lerp(cross_term.transpose(1, 2), 0.5)]).transpose(1, 2)
+
+
+def _runs_kernel(q: Tensor) -> bool:
+    suitable = q.dtype in KERNEL_DTYPES and q.shape[-1] <= MAX_KERNEL_DIM and q.numel() > 0
+    return suitable and backends.triton_obstacle(q.device) is None

@@ -1,0 +1,87 @@
+"""What the forward and backward kernels share: tile shapes, and addressing of one head's rows."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+LOG2_E = tl.constexpr(1.4426950408889634)  # softmax runs in base 2, which is what the hardware has
+
+
+def constants(q: Tensor, *key_counts: int) -> dict[str, int]:
+    """Compile-time arguments. Token counts reach them only as one flag, so a new size compiles nothing."""
+    dim = q.shape[-1]
+    block_dim = max(16, triton.next_power_of_2(dim))
+    # 64 rows to a warpgroup is the smallest tile that gets Hopper's wgmma, and these problems need
+    # every program they can get. Exact fp32 products run on the CUDA cores, out of registers.
+    tensor_cores = q.element_size() == 2
+    block = 64 if tensor_cores else 32
+    return {
+        "DIM": dim,
+        "BLOCK_DIM": block_dim,
+        "BLOCK_QUERIES": block,
+        "BLOCK_KEYS": block,
+        "RAGGED_KEYS": any(count % block for count in key_counts),
+        "num_warps": 4,
+        "num_stages": 3 if tensor_cores and block_dim <= 64 else 2,
+    }
+
+
+def on_device_of(tensor: Tensor) -> AbstractContextManager[Any]:
+    """Triton launches on the current device, wherever the tensors are."""
+    return torch.cuda.device(tensor.device) if tensor.is_cuda else nullcontext()
+
+
+@triton.jit
+def head_of(base: tl.tensor, strides: tl.tuple, item: tl.tensor, head: tl.tensor) -> tl.tensor:
+    return base + item.to(tl.int64) * strides[0] + head.to(tl.int64) * strides[1]
+
+
+@triton.jit
+def _tile(
+    head: tl.tensor,
+    strides: tl.tuple,
+    rows: tl.tensor,
+    row_count: tl.tensor,
+    DIM: tl.constexpr,
+    BLOCK_DIM: tl.constexpr,
+) -> tl.tuple:
+    dims = tl.arange(0, BLOCK_DIM)
+    pointers = head + rows.to(tl.int64)[:, None] * strides[2] + dims.to(tl.int64)[None, :] * strides[3]
+    return pointers, (rows < row_count)[:, None] & (dims < DIM)[None, :]
+
+
+@triton.jit
+def load_rows(
+    head: tl.tensor,
+    strides: tl.tuple,
+    rows: tl.tensor,
+    row_count: tl.tensor,
+    DIM: tl.constexpr,
+    BLOCK_DIM: tl.constexpr,
+) -> tl.tensor:
+    """(rows, BLOCK_DIM), zero past either edge."""
+    pointers, inside = _tile(head, strides, rows, row_count, DIM, BLOCK_DIM)
+    return tl.load(pointers, inside, other=0.0)
+
+
+@triton.jit
+def store_rows(
+    head: tl.tensor,
+    strides: tl.tuple,
+    rows: tl.tensor,
+    row_count: tl.tensor,
+    tile: tl.tensor,
+    DIM: tl.constexpr,
+) -> None:
+    pointers, inside = _tile(head, strides, rows, row_count, DIM, tile.shape[1])
+    tl.store(pointers, tile.to(head.dtype.element_ty), inside)
+
+
+@triton.jit
+def dot(a: tl.tensor, b: tl.tensor, total: tl.tensor = None) -> tl.tensor:
+    """total + a @ b in fp32, with `a` rounded to b's dtype. Triton's default for fp32 would be TF32."""
+    return tl.dot(a.to(b.dtype), b, total, input_precision="ieee")

@@ -1,0 +1,64 @@
+"""Whether a device can run the Triton and CUDA C++ kernels, and if not, why."""
+
+import ctypes
+import functools
+import importlib.util
+import os
+import shutil
+from pathlib import Path
+
+import torch
+
+LIBRARY_PATH = Path(__file__).with_name("libsegfast.so")
+
+# Read once, as Triton does when it defines a kernel. Constants also let torch.compile trace the choice.
+_INTERPRETED = os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")
+_HAS_TRITON = importlib.util.find_spec("triton") is not None
+_HAS_C_COMPILER = bool(os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))
+
+_NOT_NVIDIA = "the device is not an NVIDIA GPU"
+
+
+def fallbacks(device: torch.device | str) -> dict[str, str]:
+    """The ops that run as PyTorch operators on this device, each with the reason."""
+    device = torch.device(device)
+    obstacles = {"attention": triton_obstacle(device), "amplitude swap": library_obstacle(device)}
+    return {op: reason for op, reason in obstacles.items() if reason}
+
+
+def triton_obstacle(device: torch.device) -> str | None:
+    if not (_is_nvidia(device) or (_INTERPRETED and device.type == "cpu")):
+        return _NOT_NVIDIA
+    if not _HAS_TRITON:
+        return "Triton is not installed"
+    if _INTERPRETED:
+        return None
+    if not _HAS_C_COMPILER:
+        return "Triton needs a C compiler, and there is none"
+    if torch.cuda.get_device_properties(device).major < 8:
+        return "Triton uses no tensor cores before sm_80"
+    return None
+
+
+@functools.cache
+def library_obstacle(device: torch.device) -> str | None:
+    if not _is_nvidia(device):
+        return _NOT_NVIDIA
+    if not LIBRARY_PATH.exists():
+        return "segfast was installed without a working nvcc"
+    with torch.cuda.device(device):
+        error = library().segfast_probe(torch.cuda.current_device())
+    return f"the CUDA library cannot run here ({error.decode()})" if error else None
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    """csrc, built. Each entry point returns null, or the text of a CUDA error."""
+    loaded = ctypes.CDLL(str(LIBRARY_PATH))
+    for name in ("probe", "window_amplitude", "swap_window", "swap_spectrum"):
+        getattr(loaded, f"segfast_{name}").restype = ctypes.c_char_p
+    return loaded
+
+
+def _is_nvidia(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.version.hip is None

@@ -1,0 +1,55 @@
+"""Without a GPU the Triton kernels run under the interpreter, in the tests that ask for `kernel_device`."""
+
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+HAS_GPU = torch.cuda.is_available()
+os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ.pop("TRITON_INTERPRET", None)
+
+from segfast_kernels import backends  # noqa: E402  (reads TRITON_INTERPRET)
+
+if not HAS_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"
+    from tests.support import interpreter
+
+    interpreter.support_bfloat16()
+    interpreter.support_runtime_loop_bounds()
+    interpreter.check_bounds()
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
+torch.backends.cudnn.allow_tf32 = False
+
+settings.register_profile(
+    "quick",
+    max_examples=25,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not HAS_GPU:
+        pytest.skip("needs a CUDA device")
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def kernel_device(monkeypatch):
+    """The device on which the attention ops run their kernels. Fresh memory there is full of NaN."""
+    monkeypatch.setattr(backends, "_INTERPRETED", not HAS_GPU)
+    new_empty = torch.Tensor.new_empty
+
+    def poisoned(self, *args, **kwargs):
+        fresh = new_empty(self, *args, **kwargs)
+        return fresh.fill_(torch.nan) if fresh.is_floating_point() else fresh
+
+    monkeypatch.setattr(torch.Tensor, "new_empty", poisoned)
+    return torch.device("cuda" if HAS_GPU else "cpu")
