@@ -11,7 +11,8 @@
 #include <thread>
 #include <vector>
 
-#define __global__
+// Calls are inlined, as on a GPU. GCC's ThreadSanitizer does not see a call store the struct that it returns.
+#define __global__ __attribute__((flatten))
 #define __device__
 #define __host__
 #define __launch_bounds__(...)
