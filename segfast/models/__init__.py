@@ -1,0 +1,1 @@
+"""SegFormer: the MiT encoder, two heads, and their weights."""

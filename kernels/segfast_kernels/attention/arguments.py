@@ -13,9 +13,7 @@ def operands(q: Tensor, k: Tensor, v: Tensor, branches: int = 1) -> tuple[Tensor
     return q, *_keys_and_values(q, "k", k, "v", v)
 
 
-def cross_operands(
-    q: Tensor, k_source: Tensor, v_source: Tensor, q_cross: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
+def cross_operands(q: Tensor, k_source: Tensor, v_source: Tensor, q_cross: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The same for a cross term, in the order given. `q` is already checked."""
     q_cross = _operand("q_cross", q_cross, like=q)
     if q_cross.shape != q.shape:
@@ -26,9 +24,7 @@ def cross_operands(
 def _keys_and_values(q: Tensor, k_name: str, k: Tensor, v_name: str, v: Tensor) -> tuple[Tensor, Tensor]:
     k, v = _operand(k_name, k, like=q), _operand(v_name, v, like=q)
     if k.shape[:2] != q.shape[:2] or k.shape[3] != q.shape[3]:
-        raise ValueError(
-            f"{k_name} must match q {tuple(q.shape)} in batch, heads and dim, but is {tuple(k.shape)}"
-        )
+        raise ValueError(f"{k_name} must match q {tuple(q.shape)} in batch, heads and dim, but is {tuple(k.shape)}")
     if k.shape[2] == 0:
         raise ValueError(f"{k_name} must hold at least one key, but is {tuple(k.shape)}")
     if v.shape != k.shape:

@@ -148,9 +148,7 @@ def attention_backward(
 
 
 @triton.jit(do_not_specialize=["splits"])
-def sum_splits(
-    Partial: tl.tensor, Total: tl.tensor, splits: tl.int32, size: tl.int64, BLOCK: tl.constexpr
-) -> None:
+def sum_splits(Partial: tl.tensor, Total: tl.tensor, splits: tl.int32, size: tl.int64, BLOCK: tl.constexpr) -> None:
     """Total[i] = Σ Partial[split, i], for i < size."""
     offsets = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     pointers = Partial + offsets

@@ -25,9 +25,7 @@ def _token_major_like(q: Tensor, batch: int) -> Tensor:
     return q.new_empty(batch, tokens, heads, dim).transpose(1, 2)
 
 
-def _new_outputs(
-    q: Tensor, k: Tensor, v: Tensor, q_cross: Tensor | None, *_: object
-) -> tuple[Tensor, Tensor, Tensor]:
+def _new_outputs(q: Tensor, k: Tensor, v: Tensor, q_cross: Tensor | None, *_: object) -> tuple[Tensor, Tensor, Tensor]:
     out = _token_major_like(q, q.shape[0])
     self_term = _token_major_like(q, 0 if q_cross is None else q_cross.shape[0])
     return out, self_term, q.new_empty(q.shape[:3], dtype=torch.float32)

@@ -70,12 +70,7 @@ def load_rows(
 
 @triton.jit
 def store_rows(
-    head: tl.tensor,
-    strides: tl.tuple,
-    rows: tl.tensor,
-    row_count: tl.tensor,
-    tile: tl.tensor,
-    DIM: tl.constexpr,
+    head: tl.tensor, strides: tl.tuple, rows: tl.tensor, row_count: tl.tensor, tile: tl.tensor, DIM: tl.constexpr
 ) -> None:
     pointers, inside = _tile(head, strides, rows, row_count, DIM, tile.shape[1])
     tl.store(pointers, tile.to(head.dtype.element_ty), inside)

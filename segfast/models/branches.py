@@ -1,0 +1,83 @@
+"""How the items of a batch attend to each other. This is all that the methods change in the encoder."""
+
+from collections import deque
+from types import ModuleType
+
+from torch import Tensor
+
+
+class Branches:
+    """Each item attends to itself. `ops` is segfast_kernels, or its plain definitions."""
+
+    head_batches = 1  # the head's BatchNorm sees this many equal parts, one after another
+
+    def __init__(self, ops: ModuleType) -> None:
+        self.ops = ops
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return self.ops.attention(q, k, v)
+
+    def for_head(self, items: Tensor) -> Tensor:
+        """The items that the head reads."""
+        return items
+
+    def attend_last(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        """The last block's attention, where `q` has only the items that the head reads."""
+        return self.attend(q, k, v)
+
+
+class SourceAndTarget(Branches):
+    """[S; T], as if run one after the other."""
+
+    head_batches = 2
+
+
+class CrossDomain(Branches):
+    """[S; T; TS]: MemCDT's three branches as one batch."""
+
+    head_batches = 3
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return self.ops.cross_domain_attention(q, k, v)
+
+
+class Recorded(Branches):
+    """Keeps each block's q, k and v for a later `CrossFromRecords`."""
+
+    def __init__(self, ops: ModuleType) -> None:
+        super().__init__(ops)
+        self.blocks: deque[tuple[Tensor, Tensor, Tensor]] = deque()
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        self.blocks.append((q, k, v))
+        return super().attend(q, k, v)
+
+
+class CrossFromRecords(Branches):
+    """TS alone, after S and T have run."""
+
+    def __init__(self, source: Recorded, target: Recorded) -> None:
+        super().__init__(source.ops)
+        self.source, self.target = source, target
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        (_, k_source, v_source), (q_target, _, _) = self.source.blocks.popleft(), self.target.blocks.popleft()
+        return self.ops.self_cross_attention(q, k, v, k_source, v_source, q_target)
+
+
+class ColourAndDepth(Branches):
+    """[rgb; depth]: MISFIT's two streams. Only colour reaches the head."""
+
+    def __init__(self, ops: ModuleType, swap_values: bool) -> None:
+        super().__init__(ops)
+        self.swap_values = swap_values
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return self.ops.key_swap_attention(q, k, v, self.swap_values)
+
+    def for_head(self, items: Tensor) -> Tensor:
+        return items[: items.shape[0] // 2]
+
+    def attend_last(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        half = q.shape[0]
+        return self.ops.attention(q, k[half:], v[half:] if self.swap_values else v[:half])
