@@ -1,0 +1,61 @@
+"""Decoding image files. Pillow reads photographs and palettes; only OpenCV keeps 16-bit colour."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from ..errors import SegfastError
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
+MAX_PIXELS = 8192 * 8192
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
+    except Image.DecompressionBombError:
+        raise SegfastError(
+            f"{path} has more pixels than the limit of 8192×8192. Shrink it or cut it into tiles."
+        ) from None
+    except (OSError, SyntaxError) as error:
+        raise SegfastError(f"{path} cannot be read as an image ({error}). Replace or remove it.") from None
+
+
+def read_image(path: Path) -> NDArray[np.uint8]:
+    """(H, W, 3) RGB, turned upright as a viewer shows it."""
+    with opened(path) as stored:
+        image = ImageOps.exif_transpose(stored)
+        if image.mode in ("I", "F"):
+            raise SegfastError(f"{path} holds 32-bit values of unknown range. Save it with 8 or 16 bits.")
+        if image.mode.startswith("I;16"):  # convert() would clip it to white
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        return np.array(image.convert("RGB"))
+
+
+def read_values(path: Path) -> NDArray[Any]:
+    """The numbers in a file at their full width: (H, W), or (H, W, 3) in RGB order. A palette gives indices."""
+    with opened(path) as image:
+        if image.mode in ("1", "P", "PA", "L", "LA"):
+            return np.array(image.getchannel(0)).astype(np.uint8)
+        values = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+        if values is None:
+            raise OSError("it is damaged")
+    return values if values.ndim == 2 else values[..., 2::-1]
+
+
+def first_channel(values: NDArray[Any]) -> NDArray[Any]:
+    return values if values.ndim == 2 else values[..., 0]
+
+
+def is_grey(values: NDArray[Any]) -> bool:
+    return values.ndim == 2 or bool((values == values[..., :1]).all())

@@ -1,0 +1,87 @@
+"""Label files -> (H, W) uint8 class ids, with 255 for pixels to ignore."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ..classes import IGNORE, Classes, Colour
+from ..errors import SegfastError
+from .dataset import Array
+from .images import first_channel, is_grey, opened, read_values
+
+LABEL_SUFFIXES = (".png", ".bmp", ".tif", ".tiff")  # JPEG would blur ids into other ids
+
+
+def id_table(ids_by_class: tuple[int | tuple[int, ...], ...]) -> Array:
+    """A benchmark's own ids -> class ids. Every id that is not listed is ignored."""
+    table = np.full(256, IGNORE, np.uint8)
+    for class_id, ids in enumerate(ids_by_class):
+        table[np.array(ids)] = class_id
+    return table
+
+
+def read_benchmark_label(table: Array, path: Path) -> Array:
+    return table.take(first_channel(read_values(path)), mode="clip")
+
+
+def read_own_label(classes: Classes | None, path: Path) -> Array:
+    values = read_values(path)
+    by_colour = _ids_by_colour(classes)
+    if by_colour and values.ndim == 3:
+        return _from_colours(values, by_colour, path)
+    if not is_grey(values):
+        colour = tuple(values[(values != values[..., :1]).any(-1)][0].tolist())
+        raise SegfastError(
+            f"{path} holds colours such as {colour}, not class ids. "
+            "Give each class's colour in the class list, as `name R,G,B`."
+        )
+    ids = first_channel(values)
+    if by_colour and ids.dtype == np.uint8:
+        ids = _recoloured(ids, by_colour, path)
+    count = len(classes) if classes else IGNORE
+    stray = ids[((ids >= count) | (ids < 0) | (ids != ids.astype(np.uint8))) & (ids != IGNORE)]
+    if stray.size:
+        raise SegfastError(
+            f"{path} holds the value {stray[0]}, but class ids run from 0 to {count - 1}. "
+            "Add it to the class list, or write 255 for pixels to ignore."
+        )
+    return ids.astype(np.uint8)
+
+
+def _ids_by_colour(classes: Classes | None) -> dict[Colour, int]:
+    if classes is None or not classes.colours:
+        return {}
+    return dict.fromkeys(classes.ignored_colours, IGNORE) | {colour: i for i, colour in enumerate(classes.colours)}
+
+
+def _from_colours(values: Array, by_colour: dict[Colour, int], path: Path) -> Array:
+    packing = np.array([1 << 32, 1 << 16, 1])
+    packed, ids = values @ packing, np.full(values.shape[:2], -1, np.int16)
+    for colour, class_id in by_colour.items():
+        ids[packed == colour @ packing] = class_id
+    if (ids < 0).any():
+        colour_text = ",".join(map(str, values[ids < 0][0]))
+        raise SegfastError(
+            f"{path} holds the colour {colour_text}, which the class list does not give. "
+            f"Add it to a class, or add the line `ignore {colour_text}`."
+        )
+    return ids.astype(np.uint8)
+
+
+def _recoloured(ids: Array, by_colour: dict[Colour, int], path: Path) -> Array:
+    """A one-channel file is a colour mask too, if everything that it shows is a listed colour.
+
+    Optimisers turn colour masks into palette or grey files, whose values are then no class ids.
+    """
+    with opened(path) as image:
+        palette = image.getpalette() or np.arange(256).repeat(3) * (255 if image.mode == "1" else 1)
+        is_palette = image.mode.startswith("P")
+    used = np.flatnonzero(np.bincount(ids.ravel())).tolist()
+    shown = [tuple(palette[3 * value : 3 * value + 3]) for value in used]
+    # Zero in a grey file is both black and the first id. It is black only where classes are told by grey.
+    all_grey = all(len(set(colour)) == 1 for colour in by_colour)
+    if not (is_palette or all_grey) or len(set(shown)) < len(shown) or not set(shown) <= set(by_colour):
+        return ids
+    table = np.zeros(256, np.uint8)
+    table[used] = [by_colour[red, green, blue] for red, green, blue in shown]
+    return table[ids]

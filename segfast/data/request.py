@@ -1,0 +1,18 @@
+"""What a caller wants of a dataset."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ..classes import Classes
+
+
+@dataclass(frozen=True)
+class Request:
+    split: Literal["train", "val"]
+    labels: bool = False
+    depth: bool = False
+    # The rest is for a user's own folder. The benchmarks settle all of it themselves.
+    classes: Classes | None = None  # overrides the folder's class list
+    assumed_classes: Classes | None = None  # for a folder that has none
+    depth_unit: str | None = None
+    short_side: int | None = None
