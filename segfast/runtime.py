@@ -1,0 +1,71 @@
+"""Where, and in what precision, a command computes."""
+
+from dataclasses import dataclass
+
+import torch
+
+import segfast_kernels as sk
+
+from .console import messages
+from .errors import SegfastError
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    precision: str = "fp32"
+
+    def autocast(self) -> torch.autocast:
+        half = self.precision != "fp32"
+        # Cached casts would outlive a backward pass, and cannot be captured in a graph.
+        return torch.autocast(self.device.type, DTYPES[self.precision] if half else None, half, cache_enabled=False)
+
+    def __str__(self) -> str:
+        name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "the CPU"
+        return f"{name} in {self.precision}"
+
+
+def for_training(device: str, precision: str, fused: bool) -> Runtime:
+    """`auto` is fp32 for the plain yardstick, and otherwise the fastest that the device has."""
+    chosen = _device(device)
+    if precision == "auto" and (not fused or (chosen.type == "cpu" and not _has_bf16(chosen))):
+        precision = "fp32"
+    return _half_if_auto(chosen, precision)
+
+
+def for_inference(device: str, precision: str = "auto") -> Runtime:
+    """`auto` is half precision on a GPU and fp32 on a CPU."""
+    chosen = _device(device)
+    return _half_if_auto(chosen, "fp32" if precision == "auto" and chosen.type == "cpu" else precision)
+
+
+def report_fallbacks(device: torch.device) -> None:
+    ops_by_reason: dict[str, list[str]] = {}
+    for op, reason in sk.fallbacks(device).items():
+        ops_by_reason.setdefault(reason, []).append(op)
+    if ops_by_reason:
+        parts = (f"{' and '.join(ops)}, because {reason}" for reason, ops in ops_by_reason.items())
+        messages.print(f"Running in PyTorch: {'; '.join(parts)}.")
+
+
+def _half_if_auto(device: torch.device, precision: str) -> Runtime:
+    if precision == "bf16" and device.type == "cuda" and not _has_bf16(device):
+        raise SegfastError("bf16 needs a GPU from sm_80 on. Use --precision fp16, or leave it at auto.")
+    return Runtime(device, ("bf16" if _has_bf16(device) else "fp16") if precision == "auto" else precision)
+
+
+def _has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).major >= 8
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    if name not in present and f"{name}:0" not in present:
+        raise SegfastError(f"There is no device {name!r}. This machine has: {', '.join(present)}.")
+    return torch.device(name)

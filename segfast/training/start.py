@@ -1,0 +1,85 @@
+"""The model that a run starts from."""
+
+from dataclasses import replace
+
+import torch
+
+from ..classes import Classes
+from ..console import messages
+from ..errors import SegfastError
+from ..models import loading
+from ..models.config import ENCODERS, EncoderConfig, ModelConfig, default_head_width, encoder_name
+from ..models.segmenter import Segmenter
+from .settings import SELF_TRAINING, Settings
+
+DEFAULT_ENCODER = "mit_b5"
+
+
+def starting_weights(settings: Settings) -> loading.Pretrained | None:
+    """None only for `--init random`."""
+    if settings.encoder and settings.encoder not in ENCODERS:
+        raise SegfastError(f"--encoder must be one of {', '.join(ENCODERS)}, not {settings.encoder!r}.")
+    if settings.init == "random":
+        return None
+    try:
+        if settings.init is None and settings.encoder == "mit_tiny":
+            raise SegfastError("mit_tiny has no ImageNet weights.")
+        pretrained = loading.read(settings.init or settings.encoder or DEFAULT_ENCODER)
+    except SegfastError as error:
+        raise SegfastError(f"{error} Name other weights with --init, or start from none with --init random.") from error
+    check_encoder(settings, pretrained.encoder)
+    return pretrained
+
+
+def check_encoder(settings: Settings, found: EncoderConfig) -> None:
+    if settings.encoder and encoder_name(ENCODERS.get(settings.encoder, found)) != encoder_name(found):
+        raise SegfastError(
+            f"{settings.init} holds {encoder_name(found)}, not {settings.encoder}. Leave out --encoder to use it."
+        )
+
+
+def new_student(
+    settings: Settings,
+    pretrained: loading.Pretrained | None,
+    classes: Classes,
+    near: float | None,
+    short_side: int | None,
+) -> Segmenter:
+    """All of `pretrained` if its head suits the run, and otherwise its encoder under a new head."""
+    encoder = pretrained.encoder if pretrained else ENCODERS[settings.encoder or DEFAULT_ENCODER]
+    trained = pretrained.model if pretrained else None
+    head = settings.head or (
+        trained.head if trained else "daformer" if settings.recipe in SELF_TRAINING else "segformer"
+    )
+    same_head = trained is not None and trained.head == head
+    width = settings.head_width or (trained.head_width if trained and same_head else default_head_width(head, encoder))
+    config = ModelConfig(encoder, head, width, classes, settings.fusion or "none", near, short_side)
+
+    torch.manual_seed(settings.seed)
+    student = Segmenter(replace(config, mean=trained.mean, std=trained.std) if trained else config, settings.fused)
+    if (
+        pretrained
+        and trained
+        and same_head
+        and trained.head_width == width
+        and not trained.classes.disagreement(classes)
+    ):
+        pretrained.fill(student)
+    elif pretrained:
+        pretrained.fill(student.encoder, prefix="encoder.")
+        if trained:
+            messages.print(
+                f"Only the encoder comes from {pretrained.name}: its head or its classes are not this run's."
+            )
+    return student
+
+
+def trained_student(settings: Settings) -> Segmenter:
+    """`--init` whole, for source-free adaptation. It says what the model is."""
+    assert settings.init is not None
+    student = loading.load(settings.init, settings.fused)
+    check_encoder(settings, student.config.encoder)
+    for name in ("head", "head_width", "fusion", "near"):
+        if getattr(settings, name) not in (None, found := getattr(student.config, name)):
+            raise SegfastError(f"{settings.init} has --{name.replace('_', '-')} {found}, which adapting cannot change.")
+    return student
