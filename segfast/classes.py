@@ -8,13 +8,14 @@ from .errors import SegfastError
 from .files import read_text
 
 IGNORE = 255
+MAX_LINE = 200
 
 Colour = tuple[int, int, int]
 
 _LINE = re.compile(
     r"(?P<name>.+?)"
     r"(?:[\s,;:]+\(?(?P<colour>\d+(?:[\s,;]+\d+){2})\)?|[\s,;:]+#(?P<hex>[0-9a-f]{6}))?"
-    r"(?P<thing>[\s,;]+thing)?[\s,;]*",
+    r"(?P<thing>[\s,;]+thing)?",
     re.IGNORECASE,
 )
 
@@ -50,10 +51,12 @@ def read_classes(path: Path) -> Classes:
     things: list[int] = []
     ignored: list[Colour] = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
-        match = _LINE.fullmatch(" ".join(line.split()).strip(",;")[:200])
-        if not match or match["name"].startswith("#"):
+        where, text = f"{path}, line {number}", " ".join(line.split()).strip(",; ")
+        if not text or text.startswith("#"):
             continue
-        where, name = f"{path}, line {number}", match["name"]
+        if len(text) > MAX_LINE or not (match := _LINE.fullmatch(text)):
+            raise SegfastError(f"{where}: a class takes at most {MAX_LINE} characters.")
+        name = match["name"]
         colour = _colour(match, where)
         if colour in colours + ignored:
             raise SegfastError(f"{where}: the colour {colour} is already taken. Give each class its own.")

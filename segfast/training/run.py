@@ -31,7 +31,10 @@ def run(given: Settings) -> Scores | None:
         RunFolder(settings.out).check_free_for(settings, only_given=True)
         return _carry_out(make_plan(settings), where)
 
-    pretraining, adaptation = _misfit_stages(given, settings)
+    # Adaptation has the run folder, and pre-training a folder inside it.
+    first_out = settings.out / "pretrain"
+    pretraining = replace(settings.as_stage("misfit-pretrain"), out=first_out)
+    adaptation = replace(given, out=settings.out).adaptation_stage(first_out).resolved()
     RunFolder(settings.out).check_free_for(adaptation, only_given=True)
     plan = make_plan(pretraining)
     if pretraining.style != "target":  # the second stage's data, before the first one's hours
@@ -39,23 +42,6 @@ def run(given: Settings) -> Scores | None:
     _carry_out(plan, where)
     del plan
     return _carry_out(make_plan(adaptation), where)
-
-
-def _misfit_stages(given: Settings, settings: Settings) -> tuple[Settings, Settings]:
-    """Adaptation has the run folder, and pre-training a folder inside it."""
-    assert settings.out is not None
-    out = settings.out / "pretrain"
-    pretraining = replace(settings.as_stage("misfit-pretrain"), out=out)
-    adaptation = replace(
-        given.as_stage("misfit-adapt"),
-        out=settings.out,
-        init=str(out),
-        steps=settings.adapt_steps,
-        lr=None if settings.init == "random" else settings.lr,  # a rate for starting from nothing would undo the start
-        source=None,
-        style=None,
-    )
-    return pretraining, adaptation.resolved()
 
 
 def _carry_out(plan: Plan, where: runtime.Runtime) -> Scores | None:

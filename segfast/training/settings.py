@@ -84,6 +84,17 @@ class Settings:
         unread = {name: getattr(Settings, name) for name, recipes in _READ_BY.items() if recipe not in recipes}
         return replace(self, recipe=recipe, **unread)
 
+    def adaptation_stage(self, pretrained: Path) -> "Settings":
+        """The second stage of `misfit`."""
+        return replace(
+            self.as_stage("misfit-adapt"),
+            init=str(pretrained),
+            steps=self.adapt_steps or self.steps,
+            lr=None if self.init == "random" else self.lr,  # a rate for starting from nothing would undo the start
+            source=None,
+            style=None,
+        )
+
     def with_out(self) -> "Settings":
         return self.with_defaults(out=path(f"runs/{self.recipe}-{datetime.now():%Y%m%d-%H%M%S}"))
 
@@ -92,10 +103,7 @@ class Settings:
         for name, recipes in _READ_BY.items():
             if self.recipe not in recipes and getattr(self, name) != getattr(Settings, name):
                 raise SegfastError(f"--{name.replace('_', '-')} belongs to {' and '.join(recipes)}, not {self.recipe}.")
-        settings = self.with_out()
-        if self.recipe == "misfit":
-            settings = settings.with_defaults(adapt_steps=self.steps or RECIPE_DEFAULTS["misfit-adapt"]["steps"])
-        settings = settings.with_defaults(**RECIPE_DEFAULTS[self.recipe])
+        settings = self.with_out().with_defaults(**RECIPE_DEFAULTS[self.recipe])
         if self.recipe not in _ON_SOURCE and settings.style not in (None, "none"):
             raise SegfastError(f"--style belongs to {', '.join(_ON_SOURCE)}, not {self.recipe}.")
         if self.recipe in SELF_TRAINING and settings.fusion != "none":

@@ -42,7 +42,8 @@ class Stepper:
             fused=True,
         )
         self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.precision == "fp16")
-        self.all_finite: Tensors = {}  # for each term, whether it has been finite at every step so far
+        self.watched: list[str] = []
+        self.faults: Tensor | None = None  # which of those were not finite, at the first step when any was not
 
     def __call__(self, step: int, batch: Tensors) -> Tensors:
         """`batch` is on the host. The results stay on the device."""
@@ -64,8 +65,8 @@ class Stepper:
 
     def check_finite(self, step: int) -> None:
         """Reads on the host, so it is for when the loop logs or saves."""
-        failed = [name for name, finite in self.all_finite.items() if not finite]
-        if failed:
+        faults = [] if self.faults is None else self.faults.tolist()
+        if failed := [name for name, is_faulty in zip(self.watched, faults, strict=True) if is_faulty]:
             causes = [name for name in failed if name not in ("loss", "gradients")] or failed
             raise SegfastError(f"Stopped by step {step}: {', '.join(causes)} became NaN or infinite. Try a lower --lr.")
 
@@ -101,7 +102,7 @@ class Stepper:
         if not self.scaler.is_enabled():  # under loss scaling, an overflow only skips the step
             gradients = [value.grad for value in self.method.student.parameters() if value.grad is not None]
             metrics = metrics | {"gradients": torch.nn.utils.get_total_norm(gradients)}
-        for name, value in metrics.items():
-            if name not in self.all_finite:
-                self.all_finite[name] = torch.ones_like(value, dtype=torch.bool)
-            self.all_finite[name] &= value.isfinite()
+        faults = ~torch.stack(list(metrics.values())).isfinite()
+        if self.faults is None:
+            self.watched, self.faults = list(metrics), faults
+        self.faults |= faults & ~self.faults.any()

@@ -1,0 +1,82 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from segfast.classes import CITYSCAPES
+from segfast.data import benchmarks
+from segfast.data.layouts import hold_out, open_dataset
+from segfast.data.request import Request
+from segfast.errors import SegfastError
+from tests.support.builders import cityscapes, scene, selma, synthia
+
+TRAIN, VAL = (Request(split, labels=True, depth=True) for split in ("train", "val"))
+ROAD, SKY, CAR = (CITYSCAPES.names.index(name) for name in ("road", "sky", "car"))
+
+
+def assert_reads(dataset, index, seed, classes, metres):
+    """`classes` and `metres` are what the scene's three regions should read as."""
+    pixels = dataset.read(index)
+    regions = scene(seed, pixels.label.shape)[1]
+    np.testing.assert_array_equal(pixels.label, np.array(classes)[regions])
+    np.testing.assert_allclose(pixels.depth, np.array(metres)[regions], rtol=1e-4)
+
+
+def test_cityscapes_with_and_without_camera_files(tmp_path):
+    train, val = open_dataset(cityscapes(tmp_path), TRAIN), open_dataset(tmp_path, VAL)
+    assert (train.layout, len(train), len(val), val.frames[0].name) == (
+        "Cityscapes",
+        3,
+        2,
+        "lindau_000000_000019_leftImg8bit",
+    )
+    assert_reads(train, 1, 1, (ROAD, SKY, CAR), (47.358, np.inf, np.nan))
+
+    camera = tmp_path / "camera/train/aachen/aachen_000001_000019_camera.json"
+    camera.parent.mkdir(parents=True)
+    camera.write_text(json.dumps({"extrinsic": {"baseline": 0.222126}, "intrinsic": {"fx": 2268.36}}))
+    for kind in ("leftImg8bit", "gtFine", "disparity", "camera"):
+        (tmp_path / f"{kind}_trainvaltest").mkdir()
+        (tmp_path / kind).rename(tmp_path / f"{kind}_trainvaltest" / kind)
+    assert_reads(open_dataset(tmp_path, TRAIN), 1, 1, (ROAD, SKY, CAR), (50.386, np.inf, np.nan))
+
+
+@pytest.mark.parametrize(("folder", "depth_folder"), [(".", "Depth"), ("RAND_CITYSCAPES", "Depth/Depth")])
+def test_synthia(tmp_path, folder, depth_folder):
+    synthia(tmp_path / folder, depth_folder)
+    dataset = open_dataset(tmp_path, TRAIN)
+    assert (dataset.layout, len(dataset)) == ("SYNTHIA", 3)
+    assert_reads(dataset, 2, 2, (ROAD, SKY, 255), (4, 30, 2))
+
+
+@pytest.mark.parametrize("folder", [".", "CV"])
+def test_selma(tmp_path, folder):
+    selma(tmp_path / folder)
+    dataset = open_dataset(tmp_path, TRAIN)
+    assert (dataset.layout, len(dataset)) == ("SELMA", 4)
+    metres = (1000 * (1 + 2 * 256 + 3 * 65536) / (2**24 - 1), 1000, 1000 * 65536 / (2**24 - 1))
+    assert_reads(dataset, 0, 1, (ROAD, SKY, CAR), metres)
+    assert_reads(dataset, 1, 0, (ROAD, SKY, CAR), metres)
+
+
+def test_a_waypoint_stays_on_one_side_of_the_split(tmp_path):
+    selma(tmp_path, waypoints=[str(10**19 + index) for index in range(12)])
+    train, val = hold_out(open_dataset(tmp_path, TRAIN), open_dataset(tmp_path, VAL))
+    assert (len(train), len(val)) == (20, 4)
+    assert not {frame.place for frame in train.frames} & {frame.place for frame in val.frames}
+
+
+@pytest.mark.parametrize("table", [benchmarks.CITYSCAPES_IDS, benchmarks.SYNTHIA_IDS, benchmarks.SELMA_IDS])
+def test_each_table_reaches_every_class_and_ignores_void(table):
+    assert set(table.tolist()) == {*range(19), 255}
+    assert table[0] == table[255] == 255
+
+
+def test_only_what_is_asked_for_must_be_there(tmp_path):
+    cityscapes(tmp_path)
+    shutil.rmtree(tmp_path / "gtFine")
+    assert open_dataset(tmp_path, Request("train", depth=True)).read(0).label is None
+    shutil.rmtree(tmp_path / "disparity")
+    with pytest.raises(SegfastError, match=r"aachen_000000_000019_disparity\.png.*Unpack"):
+        open_dataset(tmp_path, Request("train", depth=True))

@@ -1,0 +1,161 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from segfast.classes import Classes
+from segfast.data import depth, images
+from segfast.data.labels import read_own_label
+from segfast.data.layouts import open_dataset
+from segfast.data.request import Request
+from segfast.data.survey import infer_classes, survey
+from segfast.errors import SegfastError
+from tests.support.builders import NAMES, own_folder, scene, write
+
+IDS = np.array([[0, 1, 2, 255]], np.uint8)
+COLOURS = np.array([(128, 64, 128), (0, 0, 142), (255, 0, 0), (0, 0, 0)], np.uint8)
+PLAIN = Classes(NAMES)
+COLOURED = Classes(NAMES, tuple(map(tuple, COLOURS[:3].tolist())), ignored_colours=((0, 0, 0),))
+EVERYTHING = Request("train", labels=True, depth=True)
+
+
+def palette_file(path, indices, colours):
+    image = Image.fromarray(indices)
+    image.putpalette(np.asarray(colours, np.uint8).tobytes())
+    image.save(path)
+    return path
+
+
+@pytest.mark.parametrize("classes", [None, PLAIN, COLOURED])
+@pytest.mark.parametrize("kind", ["grey", "wide", "palette", "black palette"])
+def test_ids_are_kept(tmp_path, classes, kind):
+    path = tmp_path / "label.png"
+    if "palette" in kind:
+        palette_file(path, IDS, np.random.default_rng(0).integers(1 if "black" in kind else 256, size=(256, 3)))
+    else:
+        write(path, IDS.astype(np.uint16 if kind == "wide" else np.uint8))
+    np.testing.assert_array_equal(read_own_label(classes, path), IDS)
+
+
+def test_ids_saved_as_rgb(tmp_path):
+    np.testing.assert_array_equal(read_own_label(PLAIN, write(tmp_path / "a.png", np.dstack([IDS] * 3))), IDS)
+
+
+def test_colours_are_mapped_when_the_list_gives_them(tmp_path):
+    files = [
+        write(tmp_path / "rgb.png", COLOURS[None]),
+        write(tmp_path / "rgba.png", np.dstack([COLOURS[None], IDS * 0 + 255])),
+        palette_file(tmp_path / "optimised.png", np.array([[3, 2, 1, 0]], np.uint8), COLOURS[::-1]),
+    ]
+    for path in files:
+        np.testing.assert_array_equal(read_own_label(COLOURED, path), IDS)
+
+
+@pytest.mark.parametrize(
+    "mask", [np.array([[0, 255]], np.uint8), np.array([[0, 1]], np.uint8), np.array([[0, 1]], bool)]
+)
+def test_two_classes_in_black_and_white(tmp_path, mask):
+    classes = Classes(("background", "crack"), ((0, 0, 0), (255, 255, 255)))
+    assert read_own_label(classes, write(tmp_path / "a.png", mask)).tolist() == [[0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("classes", "values", "message"),
+    [
+        (PLAIN, COLOURS[None], r"colours such as \(128, 64, 128\).*name R,G,B"),
+        (COLOURED, COLOURS[None] // 2, "colour 64,32,64.*ignore 64,32,64"),
+        (PLAIN, np.array([[0, 3]], np.uint8), "value 3, but class ids run from 0 to 2"),
+        (None, np.array([[0, 257]], np.uint16), "value 257"),
+    ],
+)
+def test_other_labels_are_refused_with_file_value_and_remedy(tmp_path, classes, values, message):
+    with pytest.raises(SegfastError, match=f"label.png holds .*{message}"):
+        read_own_label(classes, write(tmp_path / "label.png", values))
+
+
+@pytest.mark.parametrize(
+    ("values", "message"), [((0, 255), "only 0 and 255"), ((255, 255), "is ignored"), ((0, 128), "do not look like")]
+)
+def test_labels_that_only_the_whole_set_shows_to_be_wrong(tmp_path, values, message):
+    write(tmp_path / "images" / "a.png", np.zeros((1, 2, 3), np.uint8))
+    write(tmp_path / "labels" / "a.png", np.array([values], np.uint8))
+    dataset = open_dataset(tmp_path, Request("train", labels=True))
+    with pytest.raises(SegfastError, match=message):
+        infer_classes(dataset, survey(dataset))
+
+
+def test_files_pair_by_stem_and_clutter_is_passed_over(tmp_path):
+    image, label, _ = scene(0)
+    for stem in ("a.1", "drive/b"):
+        write(tmp_path / "images" / f"{stem}.JPG", image)
+        write(tmp_path / "labels" / f"{stem}.png", label)
+    for clutter in ("._a.1.JPG", "Thumbs.db", ".ipynb_checkpoints/c.png", "__MACOSX/d.png"):
+        (tmp_path / "images" / clutter).parent.mkdir(exist_ok=True)
+        (tmp_path / "images" / clutter).write_text("not an image")
+    dataset = open_dataset(tmp_path, Request("train", labels=True))
+    assert [frame.name for frame in dataset.frames] == ["a.1", "drive/b"]
+    assert len(infer_classes(dataset, survey(dataset))) == 3
+    assert len(open_dataset(tmp_path / "images", Request("train"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda root: (root / "labels/1.png").unlink(), r"1 of 4 images have no label file.*add .*labels/1\.png"),
+        (lambda root: (root / "depth/2.png").unlink(), r"no depth file.*add .*depth/2\.png"),
+        (lambda root: (root / "depth/unit.txt").unlink(), r"unit of .*0\.png cannot be told.*--depth-unit"),
+        (lambda root: (root / "depth/unit.txt").write_text("feet"), "'feet' is no depth unit"),
+        (lambda root: write(root / "images/1.jpg", scene(1)[0]), "share a stem"),
+        (lambda root: (root / "images/1.png").write_text("<html>"), r"1\.png cannot be read"),
+        (
+            lambda root: (root / "images/1.png").write_bytes((root / "images/1.png").read_bytes()[:900]),
+            "cannot be read",
+        ),
+        (lambda root: write(root / "labels/3.png", IDS), r"3\.png is 4×1, but its image is 64×48"),
+        (lambda root: write(root / "depth/3.png", np.ones((48, 48), np.uint16)), "Align depth"),
+        (lambda root: write(root / "depth/3.png", scene(3)[1]), r"3\.png is an 8-bit"),
+        (lambda root: (root / "images").rename(root / "rgb"), "no images/"),
+    ],
+)
+def test_a_faulty_folder_is_refused_before_use(tmp_path, spoil, message):
+    spoil(own_folder(tmp_path))
+    with pytest.raises(SegfastError, match=message):
+        survey(open_dataset(tmp_path, EVERYTHING))
+
+
+@given(st.lists(st.integers(1, 65535), min_size=2, max_size=20))
+def test_depth_is_the_same_in_every_container(tmp_path, readings):
+    millimetres = np.array([[*readings, 0, 0, 0, 0]] * 2, np.uint16)
+    metres = millimetres / 1000
+    metres[:, -3:] = np.nan, np.inf, -1
+    expected = np.where(millimetres > 0, metres, np.nan)
+    for name, values, unit in (
+        ("a.png", millimetres, "mm"),
+        ("a.tif", millimetres, "0.001"),
+        ("b.tif", metres.astype(np.float32), "m"),
+        ("a.npy", metres, "M\r\n"),
+        ("b.npy", 100 * metres[..., None].astype(np.float32), "cm"),
+    ):
+        found = depth.read_own_depth(depth.parse_unit(unit, ""), write(tmp_path / name, values))
+        assert found.dtype == np.float32
+        np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+def test_photographs_as_cameras_and_editors_save_them(tmp_path):
+    image = scene(0)[0]
+    exif = Image.Exif()
+    exif[0x0112] = 6  # stored on its side
+    Image.fromarray(np.rot90(image)).save(tmp_path / "turned.png", exif=exif)
+    np.testing.assert_array_equal(images.read_image(tmp_path / "turned.png"), image)
+    np.testing.assert_array_equal(
+        images.read_image(write(tmp_path / "a.png", np.dstack([image, image[..., 0]]))), image
+    )
+    grey = images.read_image(write(tmp_path / "b.png", image[..., 0].astype(np.uint16) * 257))
+    np.testing.assert_array_equal(grey, image[..., :1].repeat(3, -1))
+
+
+def test_an_image_past_the_limit(tmp_path):
+    Image.new("1", (8193, 8192)).save(tmp_path / "a.png")
+    with pytest.raises(SegfastError, match="limit of 8192×8192"):
+        images.read_image(tmp_path / "a.png")

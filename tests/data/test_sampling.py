@@ -1,0 +1,106 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from segfast.data.dataset import Pixels
+from segfast.data.geometry import Crop, resize, working_size
+from segfast.data.layouts import open_dataset
+from segfast.data.rare_classes import RareClasses
+from segfast.data.request import Request
+from segfast.data.sampling import Batches, Crops
+from segfast.data.survey import survey
+from tests.support.builders import cityscapes, own_folder, write
+
+
+def labelled(root, labels):
+    for index, label in enumerate(labels):
+        write(root / "images" / f"{index:02}.png", np.full((*label.shape, 3), index, np.uint8))
+        write(root / "labels" / f"{index:02}.png", label)
+    return open_dataset(root, Request("train", labels=True))
+
+
+@given(seed=st.integers(0, 999), scale=st.floats(0.5, 2), side=st.integers(8, 90), depth_shrink=st.sampled_from([1, 2]))
+def test_label_and_depth_follow_their_image(seed, scale, side, depth_shrink):
+    random = np.random.default_rng(seed)
+    label = random.integers(4, size=(4, 6), dtype=np.uint8).repeat(12, 0).repeat(12, 1)
+    metres = np.array([np.nan, 1, 10, np.inf], np.float32)
+    frame = Pixels(np.dstack([label * 80] * 3), label, metres[label[::depth_shrink, ::depth_shrink]])
+    size = working_size(label.shape, None, scale)
+    arrays = Crop.draw(size, side, random).arrays(resize(frame, size), (0, 0))
+
+    inside = arrays["inside"]
+    assert inside.sum() == min(side, size[0]) * min(side, size[1])
+    assert (arrays["label"][~inside] == 255).all()
+    # No hole is blended into valid depth, and a pixel's class is its nearest colour but where blocks meet.
+    assert np.isin(np.nan_to_num(arrays["depth"], nan=0, posinf=99), [0, 1, 10, 99]).all()
+    labels = arrays["label"][inside]
+    assert np.isclose(arrays["depth"][0][inside], metres[labels], equal_nan=True).mean() > (
+        0.999 if depth_shrink == 1 else 0.85
+    )
+    assert (np.abs(arrays["image"][0][inside] / 80 - labels) < 0.5).mean() > 0.7
+
+
+def test_frames_shrink_to_the_papers_size_and_never_grow():
+    assert working_size((1024, 2048), 512) == (512, 1024)
+    assert working_size((192, 256), 512) == (192, 256)
+
+
+def test_cityscapes_bands_are_rows_of_the_frame(tmp_path):
+    dataset = open_dataset(cityscapes(tmp_path, size=(1024, 2048)), Request("train"))
+    whole = Crops(dataset, "target", 512).batch(0, 0, 1)["target_trusted_rows"][0]
+    assert whole.tolist() == [False] * 15 + [True] * 377 + [False] * 120
+    assert Crops(dataset, "target", 128).batch(0, 0, 16)["target_trusted_rows"].float().mean() > 0.6
+
+
+def test_a_users_own_rows_are_all_trusted(tmp_path):
+    dataset = open_dataset(own_folder(tmp_path), Request("train"))
+    assert Crops(dataset, "target", 48).batch(0, 0, 4)["target_trusted_rows"].all()
+
+
+def test_each_epoch_shows_every_frame_in_a_new_order(tmp_path):
+    crops = Crops(labelled(tmp_path, [np.eye(8, dtype=np.uint8)] * 9), "source", 8)
+    order = torch.cat([crops.batch(0, step, 3)["source_image"][:, 0, 0, 0] for step in range(6)]).tolist()
+    assert sorted(order[:9]) == sorted(order[9:]) == list(range(9))
+    assert order[:9] != order[9:]
+
+
+def test_a_batch_depends_on_seed_and_step_alone(tmp_path):
+    crops = (Crops(open_dataset(own_folder(tmp_path), Request("train")), "source", 32, (0.5, 2)),)
+    first, second = (Batches(crops, {"a": 3, "b": 3}, 2, seed) for seed in (0, 1))
+    torch.testing.assert_close(first[7], first[7])
+    assert (
+        len(
+            {tuple(draws.flatten().tolist()) for draws in (first[7]["a"], first[7]["b"], first[8]["a"], second[7]["a"])}
+        )
+        == 4
+    )
+
+
+def test_crops_that_one_class_fills_are_redrawn(tmp_path):
+    label = np.zeros((16, 64), np.uint8)
+    label[:, 32:] = 1
+    crops = Crops(labelled(tmp_path, [label]), "source", 16).batch(0, 0, 100)["source_label"].float().mean((1, 2))
+    assert ((crops > 0.25) & (crops < 0.75)).float().mean() > 0.7  # 14% of single draws
+
+
+def test_rare_classes_are_drawn_by_the_softmax_of_their_shares(tmp_path):
+    label = np.zeros((100, 100), np.uint8)
+    label[0], label[1:3] = 1, 2
+    dataset = labelled(tmp_path, [label])
+    rare, random = RareClasses(dataset, survey(dataset), 4), np.random.default_rng(0)
+    drawn = Counter(rare.draw(random)[1] for _ in range(2000))
+    assert set(drawn) == {1, 2}
+    assert drawn[1] / 2000 == pytest.approx(1 / (1 + np.exp(-1)), abs=0.03)
+
+
+def test_a_class_that_is_always_tiny_still_reaches_the_crops(tmp_path):
+    labels = [np.tile(np.arange(2, dtype=np.uint8), (64, 32)) for _ in range(10)]
+    labels[3][30, 30], labels[6][30:32, 30:32] = 2, 2
+    dataset = labelled(tmp_path, labels)
+    batch = Crops(dataset, "source", 40, rare_classes=RareClasses(dataset, survey(dataset), 3)).batch(0, 0, 8)
+    assert (batch["source_image"] == 6).all()
+    assert (batch["source_label"] == 2).flatten(1).any(1).all()
