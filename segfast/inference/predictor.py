@@ -8,10 +8,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..classes import IGNORE
 from ..console import track
 from ..data.dataset import Array, Dataset, Frame, Pixels
 from ..data.geometry import resize, working_size
 from ..data.survey import check_depth_scale
+from ..errors import SegfastError
 from ..methods.losses import upsampled
 from ..models.segmenter import Segmenter
 from ..runtime import Runtime
@@ -26,6 +28,8 @@ class Predictor:
     runtime: Runtime
 
     def __post_init__(self) -> None:
+        if not 2 <= (count := len(self.model.config.classes)) <= IGNORE:
+            raise SegfastError(f"This model has {count} outputs, but masks need 2 to {IGNORE} classes.")
         self.model.to(self.runtime.device)
 
     def masks(self, dataset: Dataset, description: str) -> Iterator[tuple[Frame, Pixels, Array]]:

@@ -80,7 +80,7 @@ class Daformer(Method):
             self.AS_ONE_BATCH(self.student.ops),
             torch.cat([lesson.noise for lesson in lessons.values()]),
         )
-        terms = {name: lessons[name].loss(part) for name, part in zip(lessons, logits.chunk(len(lessons)), strict=True)}
+        terms = {name: lessons[name].loss(part) for name, part in zip(lessons, logits, strict=True)}
         if self.frozen is not None:
             terms["feature_distance"] = self.feature_distance(
                 features[: len(features) // len(lessons)], lessons["source"]
@@ -91,7 +91,7 @@ class Daformer(Method):
     def in_turn(self, lessons: dict[str, Lesson], backward: Backward) -> Tensors:
         """The authors' order: a backward pass after each term."""
         source, alone = lessons["source"], Branches(self.student.ops)
-        logits, features = self.student.segment(source.images, alone, source.noise)
+        (logits,), features = self.student.segment(source.images, alone, source.noise)
         terms = {"source": source.loss(logits)}
         backward(terms["source"], retain_graph=self.frozen is not None)
         if self.frozen is not None:
@@ -103,7 +103,8 @@ class Daformer(Method):
         return terms | {"target": self.learn(lessons["target"], alone, backward)}
 
     def learn(self, lesson: Lesson, branches: Branches, backward: Backward) -> Tensor:
-        loss = lesson.loss(self.student.segment(lesson.images, branches, lesson.noise)[0])
+        (logits,), _ = self.student.segment(lesson.images, branches, lesson.noise)
+        loss = lesson.loss(logits)
         backward(loss)
         return loss
 

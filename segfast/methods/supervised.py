@@ -40,7 +40,7 @@ class DistortedInput(Method):
     def predict(self, pixels: Tensor, depth: Tensor | None, inside: Tensor, noise: Tensor) -> Tensor:
         """The student's log-probabilities at the crop's size."""
         inputs, branches = self.student.streams(self.normalised(pixels, inside), depth)
-        logits, _ = self.student.segment(inputs, branches, torch.cat(noise.split(self.student.noise_size, 1)))
+        (logits,), _ = self.student.segment(inputs, branches, torch.cat(noise.split(self.student.noise_size, 1)))
         return log_probabilities(logits, like=inside)
 
 

@@ -25,6 +25,6 @@ class Teacher(nn.Module):
     @torch.no_grad()
     def pseudo_labels(self, images: Tensor, depth: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Each pixel's class and its probability. Nothing drops, but BatchNorm uses the batch's statistics."""
-        logits, _ = self.model.segment(*self.model.streams(images, depth))
+        (logits,), _ = self.model.segment(*self.model.streams(images, depth))
         confidence, labels = upsampled(logits, images.shape[2:]).softmax(1).max(1)
         return labels, confidence

@@ -1,5 +1,6 @@
 """An encoder and a head: the model that users get."""
 
+from collections.abc import Sequence
 from types import ModuleType
 
 import torch
@@ -20,7 +21,7 @@ class Segmenter(nn.Module):
         self.config, self.fused = config, fused
         self.normalise = Normalise(config)
         self.encoder = Encoder(config.encoder)
-        self.head = DaformerHead(config) if config.head == "daformer" else SegformerHead(config, fold=fused)
+        self.head = (DaformerHead if config.head == "daformer" else SegformerHead)(config, fold=fused)
 
     @property
     def ops(self) -> ModuleType:
@@ -34,7 +35,8 @@ class Segmenter(nn.Module):
         """
         inputs, branches = self.streams(images, depth)
         noise = torch.rand(inputs.shape[0], self.noise_size, device=inputs.device) if self.training else None
-        return self.segment(inputs, branches, noise)[0]
+        (logits,), _ = self.segment(inputs, branches, noise)
+        return logits
 
     def inverse_depth(self, metres: Tensor) -> Tensor:
         """Depth in metres, with holes as 0 or NaN, as `forward` takes it."""
@@ -62,16 +64,20 @@ class Segmenter(nn.Module):
         """How many uniform draws decide one item's drop-path and dropout."""
         return 2 * sum(self.config.encoder.depths) + self.config.head_width
 
-    def segment(self, inputs: Tensor, branches: Branches, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Logits and the last stage's features. `noise` is (batch, noise_size); without it nothing drops.
+    def segment(self, inputs: Tensor, branches: Branches, noise: Tensor | None = None) -> tuple[list[Tensor], Tensor]:
+        """Logits for each of the head's batches, and the last stage's features.
 
-        Taking the draws as an argument is what lets every order of the branches see the same ones.
+        `noise` is (batch, noise_size) uniform draws; without it nothing drops. Taking them as an
+        argument is what lets every order of the branches see the same ones.
         """
         features = self.encode(inputs, branches, noise)
-        channel_scales = None
+        # The head takes one branch at a time, so that its BatchNorm has each branch's own statistics.
+        count = branches.head_batches
+        scales: Sequence[Tensor | None] = [None] * count
         if noise is not None:
-            channel_scales = _keep(branches.for_head(noise)[:, -self.config.head_width :], self.config.dropout)
-        return self.head(features, branches.head_batches, channel_scales), features[-1]
+            scales = _keep(branches.for_head(noise)[:, -self.config.head_width :], self.config.dropout).chunk(count)
+        parts = zip(*(feature.chunk(count) for feature in features), strict=True)
+        return [self.head(part, scale) for part, scale in zip(parts, scales, strict=True)], features[-1]
 
     def encode(self, inputs: Tensor, branches: Branches, noise: Tensor | None = None) -> list[Tensor]:
         if noise is None:

@@ -86,6 +86,13 @@ def test_a_dataset_with_other_classes_is_refused(tmp_path, model):
         segfast("evaluate", model, tmp_path / "data")
 
 
+@pytest.mark.parametrize("classes", [1, 256])
+def test_a_model_whose_outputs_are_no_mask_is_refused(tmp_path, classes):
+    storage.save(tiny_model(classes=classes), tmp_path / "model.safetensors")
+    with pytest.raises(SystemExit, match=f"{classes} outputs"):
+        segfast("predict", tmp_path, own_folder(tmp_path / "data"), out=tmp_path / "out")
+
+
 def test_predict_replaces_its_own_masks_and_no_ones_labels(tmp_path, model):
     data = own_folder(tmp_path / "data")
     for _ in range(2):
