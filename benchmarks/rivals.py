@@ -1,0 +1,52 @@
+"""The ops as a careful PyTorch user would write them."""
+
+import contextlib
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention as attention
+
+import segfast_kernels as sk
+from benchmarks.timing import ON_GPU
+
+SDPA_BACKENDS = {"sdpa flash": SDPBackend.FLASH_ATTENTION, "sdpa math": SDPBackend.MATH}
+if ON_GPU:
+    SDPA_BACKENDS |= {"sdpa cudnn": SDPBackend.CUDNN_ATTENTION, "sdpa efficient": SDPBackend.EFFICIENT_ATTENTION}
+
+
+def backend_of(contender):
+    return sdpa_kernel(SDPA_BACKENDS[contender]) if contender in SDPA_BACKENDS else contextlib.nullcontext()
+
+
+def key_swap_attention(q, k, v, swap_values=False):
+    half = q.shape[0] // 2
+    return attention(q, k.roll(half, 0), v.roll(half, 0) if swap_values else v)
+
+
+def self_cross_attention(q, k, v, k_source, v_source, q_cross):
+    with torch.no_grad():
+        cross = attention(q_cross, k_source, v_source)
+    return attention(q, k, v).lerp(cross, 0.5)
+
+
+def cross_domain_attention(q, k, v):
+    third = q.shape[0] // 3
+    with torch.no_grad():
+        cross = attention(q[third : 2 * third], k[:third], v[:third])
+    alone, crossed = attention(q, k, v).split(2 * third)
+    return torch.cat([alone, crossed.lerp(cross, 0.5)])
+
+
+def amplitude_swap(source, target, beta):
+    """One real FFT each way, with only the window touched between them. It leaves zero bins at zero."""
+    radius = int(beta * min(source.shape[2:]))
+    rows, columns = min(radius, source.shape[2] // 2), min(radius, source.shape[3] // 2) + 1
+    if isinstance(target, sk.Style):
+        below, above = target.amplitude[:, :rows], target.amplitude[:, rows:]
+    else:
+        other = torch.fft.rfft2(target, norm="forward")
+        below, above = other[:, :, source.shape[2] - rows :, :columns].abs(), other[:, :, : rows + 1, :columns].abs()
+    spectrum = torch.fft.rfft2(source, norm="forward")
+    spectrum[:, :, : rows + 1, :columns].sgn_().mul_(above)
+    spectrum[:, :, source.shape[2] - rows :, :columns].sgn_().mul_(below)
+    return torch.fft.irfft2(spectrum, source.shape[2:], norm="forward")
