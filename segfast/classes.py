@@ -51,7 +51,7 @@ def read_classes(path: Path) -> Classes:
     things: list[int] = []
     ignored: list[Colour] = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
-        where, text = f"{path}, line {number}", " ".join(line.split()).strip(",; ")
+        where, text = f"{path}, line {number}", " ".join(line.replace('"', "").split()).strip(",; ")
         if not text or text.startswith("#"):
             continue
         if len(text) > MAX_LINE or not (match := _LINE.fullmatch(text)):

@@ -23,7 +23,10 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write, which takes `path`'s place once it is whole."""
     partial = path.with_name(f".{path.name}.partial")
     try:
+        partial.touch()
+        mode = partial.stat().st_mode
         yield partial
+        partial.chmod(mode)  # safetensors leaves its files private, whatever the umask
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -29,6 +29,11 @@ def path(text: str) -> Path:
     return Path(text).expanduser().resolve()
 
 
+def name_or_path(*keywords: str) -> Parse:
+    """What exists on disk is made absolute, so that saved settings work from any directory."""
+    return lambda text: str(path(text)) if text not in keywords and path(text).exists() else text
+
+
 def one_of(*choices: str) -> Parse:
     def parse(text: str) -> str:
         if text not in choices:

@@ -33,9 +33,8 @@ def run(arguments: argparse.Namespace) -> None:
     dataset = open_dataset(arguments.images, request)
     labels, overlays = arguments.out / "labels", arguments.out / "overlays"
     # Predictions there would pass for the dataset's own labels, or for more of its images.
-    if arguments.out == dataset.root or any(
-        arguments.out.is_relative_to(frame.image.parent) for frame in dataset.frames if dataset.root.is_dir()
-    ):
+    image_folders = {frame.image.parent for frame in dataset.frames} if dataset.root.is_dir() else set()
+    if arguments.out == dataset.root or any(map(arguments.out.is_relative_to, image_folders)):
         raise SegfastError(f"{arguments.out} is part of the input. Choose an --out beside it.")
     for frame in dataset.frames:
         if (path := labels / f"{frame.name}.png").exists() and not pictures.is_prediction(path):

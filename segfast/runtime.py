@@ -59,7 +59,7 @@ def _half_if_auto(device: torch.device, precision: str) -> Runtime:
 def _has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).major >= 8
-    return torch.cpu._is_avx512_bf16_supported()
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def _device(name: str) -> torch.device:

@@ -27,13 +27,13 @@ _NUMPY_SCALARS: list[Any] = [
 ]
 
 
-def hub_name(name: str) -> str:
-    """The repository of an encoder's ImageNet weights. Any other name is left as it is."""
-    if re.fullmatch(r"mit[_-]b[0-5]", name):
-        return f"nvidia/mit-{name[-2:]}"
-    if re.fullmatch(r"(timm/)?pvt_v2_b[0-5](\.in1k)?", name):
-        return f"timm/{name.removeprefix('timm/').removesuffix('.in1k')}.in1k"
-    return name
+def imagenet_repository(name: str) -> str | None:
+    """Where the hub keeps an encoder's ImageNet weights, under any of the encoder's names."""
+    if match := re.fullmatch(r"(?:nvidia/)?mit[_-](b[0-5])", name):
+        return f"nvidia/mit-{match[1]}"
+    if match := re.fullmatch(r"(?:timm/)?pvt_v2_(b[0-5])(?:\.in1k)?", name):
+        return f"timm/pvt_v2_{match[1]}.in1k"
+    return None
 
 
 def locate(name: str | Path) -> Path:
@@ -45,12 +45,12 @@ def locate(name: str | Path) -> Path:
             if candidate.is_file():
                 return candidate
         raise SegfastError(f"{path} holds no {' or '.join(WEIGHT_NAMES)}.")
-    repository = hub_name(str(name))
+    if repository := imagenet_repository(str(name)):
+        return _download(repository)
     # A mistyped local path is not sent to the hub.
-    is_local = path.suffix in WEIGHT_SUFFIXES or (repository == str(name) and path.parent.is_dir())
-    if is_local or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repository):
+    if path.suffix in WEIGHT_SUFFIXES or path.parent.is_dir() or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(name)):
         raise SegfastError(f"{path} does not exist.")
-    return _download(repository)
+    return _download(str(name))
 
 
 def _download(repository: str) -> Path:

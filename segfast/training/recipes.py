@@ -1,7 +1,6 @@
 """A recipe turns settings into a plan: a method, and the data that it trains and is scored on."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from ..classes import Classes, read_classes
 from ..console import messages
@@ -81,9 +80,7 @@ def _on_source(settings: Settings, crop: int) -> Plan:
     val = open_data(settings, "val", depth, source.classes) if settings.val else None
     if val:
         source, val = hold_out(source, val)
-    style = (
-        DomainStyle.read(Path(settings.style)) if settings.style and settings.style not in ("none", "target") else None
-    )
+    style = DomainStyle.read(settings.style_file) if settings.style_file else None
 
     found = survey(source)
     classes = source.classes or infer_classes(source, found)
@@ -98,17 +95,14 @@ def _on_source(settings: Settings, crop: int) -> Plan:
 
     if target and settings.recipe in SELF_TRAINING:
         method = (Memcdt if settings.recipe == "memcdt" else Daformer)(student, classes.things if pretrained else ())
-        rare = RareClasses(source, found, len(classes))
-        return Plan(
-            settings, method, (Crops(source, "source", crop, rare_classes=rare), Crops(target, "target", crop)), val
-        )
+        source_crops = Crops(source, "source", crop, rare_classes=RareClasses(source, found, len(classes)))
+        return Plan(settings, method, (source_crops, Crops(target, "target", crop)), val)
     if style:
         style.check_fits(str(settings.style), crop, settings.beta, settings.depth_beta, near)
     elif target:
         style = DomainStyle.measure(target, crop, settings.beta, settings.depth_beta, near)
-    return Plan(
-        settings, _supervised(student, style, settings), (Crops(source, "source", crop, SEGFORMER_SCALES),), val
-    )
+    source_crops = Crops(source, "source", crop, SEGFORMER_SCALES)
+    return Plan(settings, _supervised(student, style, settings), (source_crops,), val)
 
 
 def _on_target(settings: Settings, crop: int) -> Plan:

@@ -56,10 +56,11 @@ def _carry_out(plan: Plan, where: runtime.Runtime) -> Scores | None:
     messages.print(
         f"{settings.recipe}: {encoder_name(config.encoder)} with the {config.head} head, {data}, on {where}."
     )
+    messages.print(f"Starting from {settings.init or 'ImageNet'} weights, into {settings.out}")
     if settings.fused:
         runtime.report_fallbacks(where.device)
     if first_step:
-        messages.print(f"Resuming {settings.out} at step {first_step} of {settings.steps}.")
+        messages.print(f"Resuming at step {first_step} of {settings.steps}.")
     batches = Batches(plan.crops, method.draws_per_item(), settings.batch_size, settings.seed)
     loop.train(stepper, batches, folder, settings, first_step)
     messages.print(f"Saved {folder.model}")

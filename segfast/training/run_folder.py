@@ -51,7 +51,12 @@ class RunFolder:
         done, lines = 0, []
         if self.checkpoint.exists():
             state = storage.read_training_state(self.checkpoint)
-            stepper.restore(storage.read(self.checkpoint)[1], state)
+            config, student = storage.read(self.checkpoint)
+            if config != stepper.method.student.config:
+                raise SegfastError(
+                    f"{self.root} holds a run with other classes or another model. Choose another --out."
+                )
+            stepper.restore(student, state)
             done = int(state["step"])
             storage.save(stepper.method.student, self.model)  # in case the run stopped between the two files
         if done and self.metrics.exists():

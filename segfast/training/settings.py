@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SegfastError
-from ..options import flag, number, one_of, option, path
+from ..options import flag, name_or_path, number, one_of, option, path
 
 _DAFORMER: dict[str, Any] = {"steps": 40_000, "batch_size": 2, "fusion": "none", "style": "none"}
 _SEGFORMER: dict[str, Any] = {"steps": 160_000, "batch_size": 4, "fusion": "none", "style": "none"}
@@ -48,7 +48,9 @@ class Settings:
     )
     head: str | None = option(one_of("daformer", "segformer"), "daformer or segformer (default: the recipe's)")
     head_width: int | None = option(_count, "channels in the head (default: the papers')")
-    init: str | None = option(str, "run, checkpoint, hub name or `random` (default: the encoder's ImageNet weights)")
+    init: str | None = option(
+        name_or_path("random"), "run, checkpoint, hub name or `random` (default: the encoder's ImageNet weights)"
+    )
     fusion: str | None = option(one_of("none", "key-swap", "cross"), "how depth joins colour: none, key-swap or cross")
     near: float | None = option(number(float, 1e-6), "metres at which inverse depth is 1 (default: from the source)")
 
@@ -59,7 +61,9 @@ class Settings:
     lr: float | None = option(number(float, 0), "the encoder's peak learning rate (default: 6e-5; 6e-4 from random)")
     seed: int = option(number(int, 0, 2**32 - 1), "of every random draw", 0)
 
-    style: str | None = option(str, "amplitude swap on the source: `target`, a style file, or `none`")
+    style: str | None = option(
+        name_or_path("target", "none"), "amplitude swap on the source: `target`, a style file, or `none`"
+    )
     beta: float = option(_share, "the swap's window on colour", 0.01)
     depth_beta: float = option(_share, "the swap's window on depth", 0.09)
     top_share: float = option(_share, "most confident share of each class that misfit-adapt trusts", 0.66)
@@ -75,6 +79,10 @@ class Settings:
     @property
     def names_no_data(self) -> bool:
         return not (self.source or self.target or self.val)
+
+    @property
+    def style_file(self) -> Path | None:
+        return Path(self.style) if self.style and self.style not in ("target", "none") else None
 
     def with_defaults(self, **defaults: Any) -> "Settings":
         return replace(self, **{name: value for name, value in defaults.items() if getattr(self, name) is None})

@@ -10,6 +10,7 @@ from ..errors import SegfastError
 from ..models import loading
 from ..models.config import ENCODERS, EncoderConfig, ModelConfig, default_head_width, encoder_name
 from ..models.segmenter import Segmenter
+from ..models.sources import imagenet_repository
 from .settings import SELF_TRAINING, Settings
 
 DEFAULT_ENCODER = "mit_b5"
@@ -22,9 +23,9 @@ def starting_weights(settings: Settings) -> loading.Pretrained | None:
     if settings.init == "random":
         return None
     try:
-        if settings.init is None and settings.encoder == "mit_tiny":
-            raise SegfastError("mit_tiny has no ImageNet weights.")
-        pretrained = loading.read(settings.init or settings.encoder or DEFAULT_ENCODER)
+        if not (name := settings.init or imagenet_repository(settings.encoder or DEFAULT_ENCODER)):
+            raise SegfastError(f"{settings.encoder} has no ImageNet weights.")
+        pretrained = loading.read(name)
     except SegfastError as error:
         raise SegfastError(f"{error} Name other weights with --init, or start from none with --init random.") from error
     check_encoder(settings, pretrained.encoder)

@@ -15,6 +15,7 @@ def read(tmp_path, text, encoding="utf-8"):
         "road 1,2,3\ntraffic light 250,170,30 thing\nignore 0,0,0\n",
         "\ufeff# mine\r\n\r\n road\t1 2 3 \r\ntraffic\xa0light  (250, 170, 30)  Thing\r\nignore #000000",
         "road,1,2,3,\ntraffic light,250,170,30,thing\nignore,0,0,0,\n,,,,\n",
+        '"road","1","2","3"\n"traffic light","250,170,30","thing"\n"ignore","0","0","0"',
         "road;1;2;3\ntraffic light: #FAAA1E thing\nignore;0;0;0",
     ],
 )

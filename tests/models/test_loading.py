@@ -156,6 +156,14 @@ def test_weights_that_cannot_be_had_are_an_error(hub, settings):
         starting_weights(Settings(**settings))
 
 
+def test_a_run_named_like_the_encoder_is_not_its_default_start(hub, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mit_b0").mkdir()
+    storage.save(tiny_model(), tmp_path / "mit_b0" / "model.safetensors")
+    with pytest.raises(SegfastError, match="nvidia/mit-b0"):
+        starting_weights(Settings(encoder="mit_b0"))
+
+
 def test_a_checkpoint_of_another_size(tmp_path):
     with pytest.raises(SegfastError, match="holds mit_b0, not mit_b3"):
         starting_weights(Settings(encoder="mit_b3", init=str(saved(authors_weights("daformer_b0"), tmp_path))))

@@ -36,6 +36,7 @@ def test_each_recipe_leaves_a_run_folder_and_a_table(tmp_path, capsys, data, rec
     assert [line["step"] for line in metrics(run)] == [1, 2, 3]
     assert all(line["loss"] > 0 and line["step_seconds"] > 0 for line in metrics(run))
     assert library.load(run).config.classes.names == NAMES
+    assert (run / "model.safetensors").stat().st_mode == (run / "scores.json").stat().st_mode
     printed = capsys.readouterr()
     assert all(word in printed.out for word in (*NAMES, "mIoU"))
     assert "steps/s" in printed.err
@@ -82,6 +83,9 @@ def test_another_run_is_never_overwritten(tmp_path, data):
     before = (run / "model.safetensors").read_bytes()
     with pytest.raises(SystemExit, match="--seed 0, not 1"):
         train(**data, out=run, seed=1)
+    (data["source"] / "classes.txt").write_text("\n".join("abc"))
+    with pytest.raises(SystemExit, match="other classes"):
+        train(**data, out=run)
     (run / "checkpoint.safetensors").unlink()
     with pytest.raises(SystemExit, match="already holds a model"):
         train(**data, out=run)
