@@ -1,13 +1,12 @@
 """The Mix Transformer (MiT). Activations are (batch, height, width, channels) throughout."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, pad
 
 from .branches import Branches
 from .config import EncoderConfig
+from .initialisation import draw_normal, fan_out_std
 
 
 def convolve(convolution: nn.Module, x: Tensor) -> Tensor:
@@ -117,11 +116,6 @@ class Encoder(nn.Module):
 
 def _initialise(module: nn.Module) -> None:
     if isinstance(module, nn.Linear):
-        std = 0.02
+        draw_normal(module, std=0.02)
     elif isinstance(module, nn.Conv2d):
-        std = math.sqrt(2 * module.groups / (module.out_channels * math.prod(module.kernel_size)))
-    else:
-        return
-    if not module.weight.is_meta and module.bias is not None:  # a model about to be loaded is on meta
-        nn.init.normal_(module.weight, std=std)
-        nn.init.zeros_(module.bias)
+        draw_normal(module, std=fan_out_std(module) * module.groups**0.5)

@@ -9,6 +9,7 @@ from torch.nn.functional import conv2d, interpolate, linear, pad
 from segfast_kernels import autocast
 
 from .config import ModelConfig
+from .initialisation import draw_normal, fan_out_std
 
 DILATIONS = (6, 12, 18)
 
@@ -22,7 +23,7 @@ class ConvNormRelu(nn.Module):
         super().__init__()
         self.conv = nn.Conv2d(inputs, outputs, kernel, 1, dilation * (kernel // 2), dilation, groups, bias=False)
         self.norm = nn.BatchNorm2d(outputs)
-        nn.init.kaiming_normal_(self.conv.weight, mode="fan_out", nonlinearity="relu")
+        draw_normal(self.conv, fan_out_std(self.conv))
 
     def forward(self, x: Tensor) -> Tensor:
         slow_on_cpu = x.is_cpu and self.conv.dilation[0] > 1
@@ -51,8 +52,7 @@ class Head(nn.Module):
         self.fold = fold
         self.project = nn.ModuleList(nn.Linear(width, config.head_width) for width in config.encoder.widths)
         self.classifier = nn.Conv2d(config.head_width, len(config.classes), 1)
-        nn.init.normal_(self.classifier.weight, std=0.01)
-        nn.init.zeros_(self.classifier.get_parameter("bias"))
+        draw_normal(self.classifier, std=0.01)
 
     def forward(self, features: Sequence[Tensor], channel_scales: Tensor | None) -> Tensor:
         x = self.merge(features)
