@@ -5,6 +5,7 @@ A GPU runs the papers' sizes. A CPU runs MiT-B0 on 256 crops.
 
 import pytest
 import torch
+import torch._functorch.config
 import transformers
 
 import segfast
@@ -45,13 +46,12 @@ RECIPES = {
 
 @pytest.mark.parametrize("contender", ["segfast", "plain", *rivals.SDPA_BACKENDS, "compiled sdpa"])
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_step(measure, monkeypatch, recipe, contender):
+def test_step(measure, recipe, contender):
     """`plain` is the trainer without --fused, in fp32. Every other contender has segfast's precision."""
     head, fusion, batch_size, make_method = RECIPES[recipe]
     config = ModelConfig(ENCODERS[ENCODER], head, default_head_width(head, ENCODERS[ENCODER]), CITYSCAPES, fusion, 3.75)
     method = make_method((OnSdpa if "sdpa" in contender else Segmenter)(config, fused=contender == "segfast"))
     if "compiled" in contender:
-        monkeypatch.setattr("torch._functorch.config.donated_buffer", False)  # the source's graph is used twice
         for name, module in method.named_modules():
             if name.endswith(("encoder", "frozen", "head")):
                 module.compile(dynamic=False)
@@ -60,7 +60,8 @@ def test_step(measure, monkeypatch, recipe, contender):
 
     batch = random_batch(method, batch_size, CROP, depth=config.takes_depth, classes=len(CITYSCAPES))
     batch = {name: value.pin_memory() if ON_GPU else value for name, value in batch.items()}
-    with rivals.backend_of(contender):
+    # The plain order goes back through the source's graph twice, so its buffers cannot be given away.
+    with rivals.backend_of(contender), torch._functorch.config.patch(donated_buffer=False):
         measure(f"step, {recipe}, {ENCODER}, crop {CROP}", contender, in_turn([lambda: stepper(500, batch)]))
     stepper.check_finite(500)
 
