@@ -134,6 +134,14 @@ def test_any_strides(kernel_device, variant, relayout):
 
 
 @every_variant
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(("sharpness", "bias"), [(1, 3), (10, 0)])
+def test_sharp_attention_and_keys_and_values_that_share_a_bias(kernel_device, variant, dtype, sharpness, bias):
+    q, k, v, *cross = inputs_of(variant, kernel_device, dtype, heads=1, queries=64, keys=128)
+    assert_matches_reference(variant, [q * sharpness, k + bias, v + bias, *cross])
+
+
+@every_variant
 def test_scores_past_the_range_of_fp16(kernel_device, variant):
     inputs = inputs_of(variant, kernel_device, torch.float16)
     inputs[0], inputs[1] = inputs[0] * 300, inputs[1] * 300

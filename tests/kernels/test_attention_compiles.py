@@ -13,9 +13,10 @@ SHARED_KIB = {80: 163, 89: 99, 90: 227, 100: 227, 120: 99}
 def test_every_launch_of_b0_and_b5_fits_the_card(capability):
     kernels = json.loads(run_python("-m", "tests.support.compile_attention", capability))
 
-    # Twenty image sizes need only: keys that fill their tiles or not, with a cross term or without.
+    # Twenty image sizes need only: keys that fill their tiles or not, with a cross term or without,
+    # and one split of the queries or several.
     variants = Counter((kernel["name"], kernel["dtype"], kernel["dim"]) for kernel in kernels)
-    most = {"attention_forward": 4, "attention_backward": 4, "sum_splits": 1}
+    most = {"attention_forward": 4, "backward_queries": 2, "backward_keys": 2, "sum_splits": 1}
     assert {name for name, *_ in variants} == set(most)
     assert all(count <= most[name] for (name, *_), count in variants.items())
 

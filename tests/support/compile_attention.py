@@ -28,7 +28,10 @@ def launch_stages(dtype, dim, height, width):
 def main(capability):
     report = []
     sizes = [(512, 512), (512, 1024), *((200 + 37 * i, 300 + 53 * i) for i in range(18))]
-    cases = [*itertools.product(("bfloat16", "float16", "float32"), (32, 64)), ("bfloat16", 128), ("float32", 128)]
+    cases = [
+        *itertools.product(("bfloat16", "float16", "float32"), (32, 64)),
+        ("bfloat16", 128),
+    ]
     for dtype, dim in cases:
         with compile_only(capability) as launches:
             for size in sizes if dim <= 64 else sizes[:1]:

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .tiles import LOG2_E, constants, dot, head_of, load_rows, on_device_of, store_rows
+from .tiles import COUNTS, LOG2_E, constants, dot, head_of, load_rows, on_device_of, store_rows
 
 
 @triton.jit
@@ -45,18 +45,7 @@ def _attend(
     return out * (1.0 / mass)[:, None], peak + tl.log2(mass)
 
 
-@triton.jit(
-    do_not_specialize=[
-        "batch",
-        "heads",
-        "query_count",
-        "key_count",
-        "source_count",
-        "key_shift",
-        "value_shift",
-        "first_crossed",
-    ]
-)
+@triton.jit(do_not_specialize=[*COUNTS, "source_count"])
 def attention_forward(
     Q: tl.tensor,
     K: tl.tensor,
@@ -132,7 +121,7 @@ def launch(
     out, self_term, _ = outputs
     batch, heads, query_count, _ = out.shape
     key_counts = own[1].shape[2], cross[1].shape[2]
-    settings = constants(out, *key_counts)
+    settings = constants(out)
     programs = batch * heads * triton.cdiv(query_count, settings["BLOCK_QUERIES"])
     with on_device_of(out):
         attention_forward[(programs,)](
@@ -148,5 +137,6 @@ def launch(
             value_shift,
             first_crossed=batch - len(self_term),
             HAS_CROSS=len(self_term) > 0,
+            RAGGED_KEYS=any(count % settings["BLOCK_KEYS"] for count in key_counts),
             **settings,
         )

@@ -9,7 +9,7 @@ from . import registration  # noqa: F401  (defines torch.ops.segfast.attention)
 from .arguments import cross_operands, operands
 
 KERNEL_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
-MAX_KERNEL_DIM = 128  # wider tiles outgrow the shared memory of consumer cards
+MAX_HEAD_BYTES = 256  # wider tiles outgrow the registers, and the shared memory of consumer cards
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -65,5 +65,5 @@ def _attend(
 
 
 def _runs_kernel(q: Tensor) -> bool:
-    suitable = q.dtype in KERNEL_DTYPES and q.shape[-1] <= MAX_KERNEL_DIM and q.numel() > 0
+    suitable = q.dtype in KERNEL_DTYPES and q.shape[-1] * q.element_size() <= MAX_HEAD_BYTES and q.numel() > 0
     return suitable and backends.triton_obstacle(q.device) is None

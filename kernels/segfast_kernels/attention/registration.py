@@ -1,4 +1,4 @@
-"""The kernel pair as a PyTorch operator, with its shapes and its derivative."""
+"""The kernels as a PyTorch operator, with its shapes and its derivative."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ torch.library.define(
     "segfast::attention_backward",
     "(Tensor q, Tensor k, Tensor v, Tensor d_out, Tensor out, Tensor self_term, Tensor log_sum_exp,"
     " SymInt key_shift, SymInt value_shift) -> (Tensor d_q, Tensor d_kv)",
-    # The kernel reads out, self_term and log_sum_exp in the layout that the forward gave them.
+    # The kernels read out, self_term and log_sum_exp in the layout that the forward gave them.
     tags=[torch.Tag.needs_exact_strides],
 )
 

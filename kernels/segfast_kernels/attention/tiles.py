@@ -10,9 +10,12 @@ from torch import Tensor
 
 LOG2_E = tl.constexpr(1.4426950408889634)  # softmax runs in base 2, which is what the hardware has
 
+# Arguments whose values Triton must not compile in, or every image size would build its own kernels.
+COUNTS = ("batch", "heads", "query_count", "key_count", "key_shift", "value_shift", "first_crossed")
 
-def constants(q: Tensor, *key_counts: int) -> dict[str, int]:
-    """Compile-time arguments. Token counts reach them only as one flag, so a new size compiles nothing."""
+
+def constants(q: Tensor) -> dict[str, int]:
+    """Tile shapes and launch options. They depend on no token count."""
     dim = q.shape[-1]
     block_dim = max(16, triton.next_power_of_2(dim))
     # 64 rows to a warpgroup is the smallest tile that gets Hopper's wgmma, and these problems need
@@ -24,7 +27,6 @@ def constants(q: Tensor, *key_counts: int) -> dict[str, int]:
         "BLOCK_DIM": block_dim,
         "BLOCK_QUERIES": block,
         "BLOCK_KEYS": block,
-        "RAGGED_KEYS": any(count % block for count in key_counts),
         "num_warps": 4,
         "num_stages": 3 if tensor_cores and block_dim <= 64 else 2,
     }
