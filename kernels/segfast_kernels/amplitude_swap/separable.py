@@ -12,39 +12,48 @@ from torch import Tensor
 from torch.nn.functional import conv2d
 
 from .. import autocast
-from .arguments import ZERO_OFF_AXES, ZERO_ON_AXES, as_dtype, working_dtype
+from .arguments import ZERO_OFF_AXES, ZERO_ON_AXES, as_dtype, new_amplitude, working_dtype
 
 MAX_THIN_COLUMNS = 20  # beyond this the products' rounding error overtakes an FFT's
-CPU_CHUNK_PIXELS = 2**20  # FFTs run on about this much at a time, so that each pass finds it in cache
+CPU_PART_PIXELS = 2**20
 
 
 def window_amplitude(images: Tensor, rows: int, columns: int) -> Tensor:
     images = images.to(working_dtype(images))
     height, width = images.shape[2:]
-    half = _project(images, columns + 1) if _is_thin(images, columns + 1) else torch.fft.rfft(images)
-    spectrum = _along_height(half[..., : columns + 1])
-    window = torch.cat([spectrum[..., height - rows :], spectrum[..., : rows + 1]], -1)
-    return _power(window).sqrt_().div_(height * width).contiguous().mT
+    thin = _is_thin(images, columns + 1)
+    amplitude = new_amplitude(images, rows, columns)
+    for part in [(slice(None),)] if thin else _parts(images):
+        half = _project(images[part], columns + 1) if thin else torch.fft.rfft(images[part])[..., : columns + 1]
+        magnitude = _power(_along_height(half)).sqrt_().div_(height * width).mT
+        amplitude[part][..., :rows, :] = magnitude[..., height - rows :, :]
+        amplitude[part][..., rows:, :] = magnitude[..., : rows + 1, :]
+    return amplitude
 
 
 def swap_amplitude(source: Tensor, amplitude: Tensor) -> Tensor:
     images = source.to(working_dtype(source))
-    batch, channels, height, width = images.shape
-    columns = amplitude.shape[3]
+    width, columns = images.shape[3], amplitude.shape[3]
     if _is_thin(images, columns):
         before = _project(images, columns)
         change = before.div(-width).add_(_swap_columns(before, images, amplitude))
         out = _per_row(torch.view_as_real(change).flatten(-2), _bases(width, columns)[1]).add_(images)
-    elif images.is_cpu and images.numel() > CPU_CHUNK_PIXELS:
-        out = images.new_empty(images.shape)
-        step = max(1, CPU_CHUNK_PIXELS // (height * width))
-        for item, item_amplitude in enumerate(amplitude.expand(batch, -1, -1, -1)):
-            for first in range(0, channels, step):
-                part = slice(first, first + step)
-                out[item, part] = _swap_by_fft(images[item, part], item_amplitude[part])
-    else:
+    elif len(parts := _parts(images)) == 1:
         out = _swap_by_fft(images, amplitude)
+    else:
+        out, amplitude = images.new_empty(images.shape), amplitude.expand(len(images), -1, -1, -1)
+        for part in parts:
+            out[part] = _swap_by_fft(images[part], amplitude[part])
     return as_dtype(out, source.dtype).contiguous()
+
+
+def _parts(images: Tensor) -> list[tuple[int | slice, ...]]:
+    """Indices that cover the batch. A CPU takes a few planes at a time, so that each pass finds them in cache."""
+    batch, channels, height, width = images.shape
+    if not images.is_cpu or images.numel() <= CPU_PART_PIXELS:
+        return [(slice(None),)]
+    step = max(1, CPU_PART_PIXELS // (height * width))
+    return [(item, slice(first, first + step)) for item in range(batch) for first in range(0, channels, step)]
 
 
 def _swap_by_fft(images: Tensor, amplitude: Tensor) -> Tensor:
