@@ -30,7 +30,7 @@ def open_cityscapes(root: Path, request: Request) -> Dataset | None:
     for image in visible_files(images / request.split):
         if image.name.endswith("_leftImg8bit.png"):
             shared = str(image.relative_to(images)).removesuffix("_leftImg8bit.png")
-            label, disparity = (labels / f"{shared}_gtFine_labelIds.png", disparities / f"{shared}_disparity.png")
+            label, disparity = labels / f"{shared}_gtFine_labelIds.png", disparities / f"{shared}_disparity.png"
             frames.append(Frame(image.stem, image, label, disparity))
     read_depth = partial(depth.read_cityscapes_depth, disparities, find("camera"))
     # The bands are the rectification border and the bonnet.

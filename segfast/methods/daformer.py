@@ -58,7 +58,7 @@ class Daformer(Method):
 
     def lessons(self, batch: Tensors) -> tuple[dict[str, Lesson], Tensor]:
         source, target = self.pixels(batch["source_image"]), self.pixels(batch["target_image"])
-        labels, source_inside, target_inside = (batch["source_label"], batch["source_inside"], batch["target_inside"])
+        labels, source_inside, target_inside = batch["source_label"], batch["source_inside"], batch["target_inside"]
         pseudo_labels, confidence = self.teacher.pseudo_labels(self.normalised(target, target_inside))
         share = ((confidence >= CONFIDENT) & target_inside).sum().to(confidence.dtype) / target_inside.sum()
 

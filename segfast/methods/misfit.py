@@ -38,7 +38,7 @@ class MisfitAdapt(DistortedInput):
 
     def step(self, batch: Tensors, backward: Backward) -> Tensors:
         self.teacher.follow(self.student, batch["teacher_rate"])
-        pixels, inside, metres = (self.pixels(batch["target_image"]), batch["target_inside"], batch.get("target_depth"))
+        pixels, inside, metres = self.pixels(batch["target_image"]), batch["target_inside"], batch.get("target_depth")
         depth = self.inverse_depth(metres)
         depth = None if depth is None else depth * inside[:, None]
 
