@@ -72,8 +72,11 @@ class Batches(torch.utils.data.Dataset[dict[str, Tensor]]):
     draws_per_item: dict[str, int]
     size: int
     seed: int
+    rank: int = 0
+    ranks: int = 1
 
     def __getitem__(self, step: int) -> dict[str, Tensor]:
+        step = step * self.ranks + self.rank  # the ranks take turns along one sequence of batches
         batch = {
             name: torch.from_numpy(random_for(self.seed, step, name).random((self.size, count), np.float32))
             for name, count in self.draws_per_item.items()

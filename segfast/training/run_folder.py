@@ -16,7 +16,7 @@ from .settings import Settings
 from .stepper import Stepper
 
 # A run may resume with other values of these, since they leave its maths alone.
-MAY_CHANGE = ("out", "val", "device", "workers", "log_every", "save_every", "deterministic")
+MAY_CHANGE = ("out", "val", "device", "workers", "cache", "log_every", "save_every", "deterministic")
 
 
 class RunFolder:

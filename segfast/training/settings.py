@@ -73,6 +73,9 @@ class Settings:
     precision: str = option(one_of("auto", "bf16", "fp16", "fp32"), "auto, bf16, fp16 or fp32", "auto")
     deterministic: bool = option(flag, "the same bits on every run, at some cost in speed on a GPU", False)
     workers: int | None = option(number(int, 0), "processes that read data (default: up to 8 for a GPU, else 0)")
+    cache: str | None = option(
+        name_or_path("off"), "folder for decoded images, or `off` (default: segfast in your cache folder)"
+    )
     log_every: int = option(_count, "steps between lines of metrics.jsonl", 50)
     save_every: int = option(_count, "steps between checkpoints", 2000)
 
