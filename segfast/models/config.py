@@ -14,13 +14,14 @@ class EncoderConfig:
     ffn_ratios: tuple[int, ...] = (4, 4, 4, 4)
     heads: tuple[int, ...] = (1, 2, 5, 8)
     reductions: tuple[int, ...] = (8, 4, 2, 1)
-    norm_eps: float = 1e-6  # in blocks and at the end of stages; after a convolution it is always 1e-5
+    norm_eps: float = 1e-6  # in blocks and at the end of stages
+    conv_norm_eps: float = 1e-5  # after the patch and reduction convolutions
 
 
 @dataclass(frozen=True)
 class ModelConfig:
     encoder: EncoderConfig
-    head: str  # "daformer" or "segformer"
+    head: str  # "daformer", "segformer", or mmsegmentation's variant of that, "mmseg"
     head_width: int
     classes: Classes
     fusion: str = "none"  # or, with a depth stream, "key-swap" or "cross"
@@ -54,8 +55,9 @@ ENCODERS = {
 
 
 def encoder_name(config: EncoderConfig) -> str:
-    """The first named size that is the same network, whatever its epsilon."""
-    same = (name for name, known in ENCODERS.items() if known == replace(config, norm_eps=known.norm_eps))
+    """The first named size that is the same network, whatever its epsilons."""
+    plain = replace(config, norm_eps=EncoderConfig.norm_eps, conv_norm_eps=EncoderConfig.conv_norm_eps)
+    same = (name for name, known in ENCODERS.items() if known == plain)
     return next(same, f"an encoder of widths {config.widths} and depths {config.depths}")
 
 

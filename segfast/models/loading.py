@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..classes import CITYSCAPES, Classes
 from ..errors import SegfastError
@@ -40,7 +40,14 @@ class Pretrained:
         if faults:
             more = f", and {len(faults) - 3} more" if len(faults) > 3 else ""
             raise SegfastError(f"{self.name} does not fit a SegFormer: {'; '.join(faults[:3])}{more}.")
-        module.load_state_dict({name: given[name].to(value.dtype) for name, value in wanted.items()}, assign=True)
+        module.load_state_dict({name: _stored_like(value, given[name]) for name, value in wanted.items()}, assign=True)
+
+
+def _stored_like(slot: Tensor, value: Tensor) -> Tensor:
+    """`value` in the dtype and memory format of the tensor that it replaces."""
+    if (value.dtype, value.stride()) == (slot.dtype, slot.stride()):
+        return value
+    return torch.empty_strided(slot.shape, slot.stride(), dtype=slot.dtype, device=value.device).copy_(value)
 
 
 def load(path_or_hub_name: str | Path, fused: bool = True) -> Segmenter:

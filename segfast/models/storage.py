@@ -12,7 +12,7 @@ from ..tensor_files import TensorFormat
 from .config import EncoderConfig, ModelConfig
 from .segmenter import Segmenter
 
-MODEL_FORMAT = TensorFormat("segfast-model", version=1)
+MODEL_FORMAT = TensorFormat("segfast-model", version=2)  # 1 has no conv_norm_eps, and no mmseg head
 MODEL_NAME = "model.safetensors"
 TRAINING_PREFIX = "training/"  # a checkpoint is a model file with more tensors, under this prefix
 

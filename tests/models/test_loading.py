@@ -223,6 +223,8 @@ def test_our_own_files_keep_everything(tmp_path, config):
 
 
 def test_a_file_from_a_later_release_says_so(tmp_path):
-    TensorFormat(storage.MODEL_FORMAT.name, version=2).write(tmp_path / "model.safetensors", {}, {})
+    TensorFormat(storage.MODEL_FORMAT.name, storage.MODEL_FORMAT.version + 1).write(
+        tmp_path / "model.safetensors", {}, {}
+    )
     with pytest.raises(SegfastError, match="later segfast"):
         segfast.load(tmp_path)
