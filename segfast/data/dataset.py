@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cv2
 from numpy.typing import NDArray
 
 from ..classes import Classes
@@ -39,9 +40,11 @@ class Dataset:
     classes: Classes | None = None
     read_label: Callable[[Path], Array] | None = None
     read_depth: Callable[[Path], Array] | None = None
+    split: str = ""  # the benchmark's split that was read; empty where there are none
     is_street_benchmark: bool = False  # the papers' thresholds apply as they are
     short_side: int | None = None  # larger frames are shrunk to this
     untrusted_bands: tuple[float, float] = (0, 0)  # shares of the height, top and bottom, with no pseudo-labels
+    stretches_labels: bool = False  # a label of another size than its image shows the same view
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -53,7 +56,11 @@ class Dataset:
         label = self.read_label(frame.label) if self.read_label and frame.label else None
         depth = self.read_depth(frame.depth) if self.read_depth and frame.depth else None
         if label is not None and label.shape != (height, width):
-            raise SegfastError(f"{frame.label} is {_size(label)}, but its image is {_size(image)}. Give both one size.")
+            if not self.stretches_labels:
+                raise SegfastError(
+                    f"{frame.label} is {_size(label)}, but its image is {_size(image)}. Give both one size."
+                )
+            label = cv2.resize(label, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
         if depth is not None and abs(depth.shape[1] * height / (depth.shape[0] * width) - 1) > 0.02:
             raise SegfastError(
                 f"{frame.depth} is {_size(depth)}, but its image is {_size(image)}. Align depth with colour."

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ..classes import IGNORE, Classes, Colour
+from ..classes import CITYSCAPES, IGNORE, Classes, Colour
 from ..errors import SegfastError
 from .dataset import Array
 from .images import first_channel, is_grey, opened, read_values
 
 LABEL_SUFFIXES = (".png", ".bmp", ".tif", ".tiff")  # JPEG would blur ids into other ids
+CONVERTED = "_labelTrainIds.png"  # ends the name of a benchmark label that holds class ids already
 
 
 def id_table(ids_by_class: tuple[int | tuple[int, ...], ...]) -> Array:
@@ -20,7 +21,11 @@ def id_table(ids_by_class: tuple[int | tuple[int, ...], ...]) -> Array:
     return table
 
 
+TRAIN_IDS = id_table(tuple(range(len(CITYSCAPES))))
+
+
 def read_benchmark_label(table: Array, path: Path) -> Array:
+    table = TRAIN_IDS if path.name.endswith(CONVERTED) else table
     return table.take(first_channel(read_values(path)), mode="clip")
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import SegfastError
-from .benchmarks import open_cityscapes, open_selma, open_synthia
+from .benchmarks import open_acdc, open_cityscapes, open_gta5, open_selma, open_synthia
 from .dataset import Dataset
 from .folders import open_folder
 from .request import Request
@@ -16,7 +16,7 @@ def open_dataset(root: Path, request: Request) -> Dataset:
     if not root.exists():
         raise SegfastError(f"{root} does not exist.")
     if root.is_dir():
-        for open_benchmark in (open_cityscapes, open_synthia, open_selma):
+        for open_benchmark in (open_cityscapes, open_acdc, open_synthia, open_selma, open_gta5):
             if (dataset := open_benchmark(root, request)) is not None:
                 return dataset
     return open_folder(root, request)

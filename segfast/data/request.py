@@ -8,7 +8,7 @@ from ..classes import Classes
 
 @dataclass(frozen=True)
 class Request:
-    split: Literal["train", "val"]
+    split: Literal["train", "val", "test"]  # of a benchmark that has splits; "test" has images only
     labels: bool = False
     depth: bool = False
     # The rest is for a user's own folder. The benchmarks settle all of it themselves.

@@ -9,9 +9,11 @@ from segfast.data import benchmarks
 from segfast.data.layouts import hold_out, open_dataset
 from segfast.data.request import Request
 from segfast.errors import SegfastError
-from tests.support.builders import cityscapes, scene, selma, synthia
+from tests.support.benchmark_files import acdc, gta5
+from tests.support.builders import cityscapes, scene, selma, synthia, write
 
 TRAIN, VAL = (Request(split, labels=True, depth=True) for split in ("train", "val"))
+LABELLED = Request("train", labels=True)
 ROAD, SKY, CAR = (CITYSCAPES.names.index(name) for name in ("road", "sky", "car"))
 
 
@@ -80,3 +82,74 @@ def test_only_what_is_asked_for_must_be_there(tmp_path):
     shutil.rmtree(tmp_path / "disparity")
     with pytest.raises(SegfastError, match=r"aachen_000000_000019_disparity\.png.*Unpack"):
         open_dataset(tmp_path, Request("train", depth=True))
+
+
+def labels_of(dataset):
+    return np.stack([dataset.read(index).label for index in range(len(dataset))])
+
+
+def test_gta5_is_told_from_a_users_own_folder(tmp_path):
+    dataset = open_dataset(gta5(tmp_path), LABELLED)
+    assert (dataset.layout, dataset.split, len(dataset)) == ("GTA5", "", 3)
+    expected = np.array([ROAD, SKY, CAR])[scene(1)[1]]
+    expected[-1, -1] = 255
+    np.testing.assert_array_equal(dataset.read(1).label, expected)
+
+    for path in (tmp_path / "labels").iterdir():
+        write(path, scene(0)[1])
+    assert open_dataset(tmp_path, LABELLED).layout == "folder"
+
+
+def test_gta5_without_its_labels_is_told_by_its_size(tmp_path):
+    write(tmp_path / "images/00001.png", np.zeros((1052, 1914, 3), np.uint8))
+    assert open_dataset(tmp_path, Request("train")).layout == "GTA5"
+
+
+def test_acdc_as_it_unpacks_flattened_and_both(tmp_path):
+    def read():
+        datasets = [
+            open_dataset(tmp_path, Request(split, labels=split != "test")) for split in ("train", "val", "test")
+        ]
+        assert [(found.layout, found.split, len(found)) for found in datasets] == [
+            ("ACDC", "train", 4),
+            ("ACDC", "val", 2),
+            ("ACDC", "test", 2),
+        ]
+        assert [frame.name for frame in datasets[1].frames] == [
+            f"{drive}_frame_000002_rgb_anon" for drive in ("GOPR0475", "GP010351")
+        ]
+        np.testing.assert_array_equal(datasets[0].read(1).label, np.array([ROAD, SKY, CAR])[scene(1, (36, 64))[1]])
+
+    acdc(tmp_path)
+    read()
+    for folder in [*tmp_path.glob("*/*/train"), *tmp_path.glob("*/*/val")]:
+        shutil.copytree(folder, folder.parent.parent / folder.name, dirs_exist_ok=True)
+    read()
+    for folder in [*tmp_path.glob("*/*/train"), *tmp_path.glob("*/*/val")]:
+        shutil.rmtree(folder)
+    read()
+    for path in tmp_path.rglob("*_labelTrainIds.png"):
+        path.unlink()
+    for kind, archive in (("rgb_anon", "rgb_anon_trainvaltest"), ("gt", "gt_trainval")):
+        (tmp_path / archive).mkdir()
+        (tmp_path / kind).rename(tmp_path / archive / kind)
+    read()
+
+
+@pytest.mark.parametrize("build", [cityscapes, gta5, synthia])
+def test_daformers_converted_labels_beside_the_originals_and_alone(tmp_path, build):
+    dataset = open_dataset(build(tmp_path), LABELLED)
+    expected = labels_of(dataset)
+    for frame, label in zip(dataset.frames, expected, strict=True):
+        write(frame.label.with_name(f"{frame.label.stem.removesuffix('_labelIds')}_labelTrainIds.png"), label)
+    np.testing.assert_array_equal(labels_of(open_dataset(tmp_path, LABELLED)), expected)
+    for frame in dataset.frames:
+        frame.label.unlink()
+    np.testing.assert_array_equal(labels_of(open_dataset(tmp_path, LABELLED)), expected)
+
+
+def test_what_a_benchmark_lacks_is_named(tmp_path):
+    with pytest.raises(SegfastError, match="ACDC withholds its test labels"):
+        open_dataset(acdc(tmp_path), Request("test", labels=True))
+    with pytest.raises(SegfastError, match="ACDC, which has no depth"):
+        open_dataset(tmp_path, TRAIN)
