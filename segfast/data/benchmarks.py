@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,11 @@ from ..classes import CITYSCAPES
 from ..errors import SegfastError
 from . import depth
 from .dataset import Array, Dataset, Frame
-from .folders import CLASSES_NAME, visible_files
+from .faults import Fault
+from .folders import CLASSES_NAME
 from .images import opened
 from .labels import CONVERTED, id_table, read_benchmark_label
+from .listing import visible_files
 from .request import Request
 
 # Each benchmark's ids for Cityscapes' 19 classes, in order.
@@ -39,7 +42,8 @@ def open_cityscapes(root: Path, request: Request) -> Dataset | None:
             shared = str(image.relative_to(images)).removesuffix("_leftImg8bit.png")
             label = _label(request, labels / f"{shared}_gtFine_labelIds.png", labels / f"{shared}_gtFine{CONVERTED}")
             frames.append(Frame(image.stem, image, label, disparities / f"{shared}_disparity.png"))
-    read_depth = partial(depth.read_cityscapes_depth, disparities, find("camera"))
+    cameras = find("camera") or root / "camera"
+    read_depth = partial(depth.read_cityscapes_depth, disparities, cameras)
     # The bands are the rectification border and the bonnet.
     return _dataset(
         "Cityscapes",
@@ -48,6 +52,7 @@ def open_cityscapes(root: Path, request: Request) -> Dataset | None:
         frames,
         CITYSCAPES_IDS,
         read_depth,
+        calibration_of=partial(depth.cityscapes_camera, disparities, cameras),
         split=request.split,
         short_side=512,
         untrusted_bands=(15 / 512, 120 / 512),
@@ -96,7 +101,8 @@ def open_gta5(root: Path, request: Request) -> Dataset | None:
     ]
     if not any(_is_gta5(frame, request.labels) for frame in frames[:GTA5_SAMPLES]):
         return None
-    return _dataset("GTA5", root, request, frames, CITYSCAPES_IDS, None, short_side=720, stretches_labels=True)
+    geometry = {"short_side": 720, "training_size": (720, 1280), "stretches_labels": True}
+    return _dataset("GTA5", root, request, frames, CITYSCAPES_IDS, None, **geometry)
 
 
 def _is_gta5(frame: Frame, by_label: bool) -> bool:
@@ -160,20 +166,27 @@ def _dataset(
     read_depth: Callable[[Path], Array] | None,
     **geometry: Any,
 ) -> Dataset:
-    if not frames:
-        raise SegfastError(f"{root} is laid out as {layout}, but has no images for the {request.split} split.")
     if request.labels and geometry.get("split") == "test":
         raise SegfastError(
             f"{layout} withholds its test labels. Score the val split, or submit predictions to its server."
         )
+    faults = []
+    if not frames:
+        faults.append(
+            Fault("empty", f"{root} is laid out as {layout}, but has no images for the {request.split} split.")
+        )
     if request.depth and read_depth is None:
-        raise SegfastError(f"{root} is {layout}, which has no depth. Use a colour-only model, with --fusion none.")
-    for kind, wanted in (("label", request.labels), ("depth", request.depth)):
-        if missing := [path for frame in frames if wanted and not (path := getattr(frame, kind)).is_file()]:
-            raise SegfastError(
-                f"{len(missing)} of {len(frames)} {layout} {kind} files are missing, the first being {missing[0]}. "
-                f"Unpack {layout}'s {kind} download into {root}."
-            )
+        text = f"{root} is {layout}, which has no depth. Use a colour-only model, with --fusion none."
+        faults.append(Fault("no depth", text))
+    for kind, wanted in (("label", request.labels), ("depth", request.depth and read_depth)):
+        missing = {i: path for i, frame in enumerate(frames) if wanted and not (path := getattr(frame, kind)).is_file()}
+        remedy = f"Unpack {layout}'s {kind} download into {root}."
+        if missing and len(missing) == len(frames):
+            faults.append(Fault(remedy, f"Every {kind} file is missing, the first being {missing[0]}. {remedy}"))
+        else:
+            faults += [Fault(remedy, f"{path} is missing. {remedy}") for path in missing.values()]
+        for index in missing:
+            frames[index] = replace(frames[index], **{kind: None})  # type: ignore[arg-type]
     return Dataset(
         layout,
         root,
@@ -182,6 +195,7 @@ def _dataset(
         read_label=partial(read_benchmark_label, ids) if request.labels else None,
         read_depth=read_depth if request.depth else None,
         is_street_benchmark=True,
+        faults=tuple(faults),
         **geometry,
     )
 

@@ -1,6 +1,6 @@
 """A dataset: which files make up each frame, and how they are read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,10 +9,13 @@ import cv2
 from numpy.typing import NDArray
 
 from ..classes import Classes
-from ..errors import SegfastError
+from .faults import Fault, refuse
 from .images import read_image
 
 Array = NDArray[Any]
+Size = tuple[int, int]  # height, width
+
+DEPTH_SHAPE_TOLERANCE = 0.02
 
 
 @dataclass(frozen=True)
@@ -40,33 +43,43 @@ class Dataset:
     classes: Classes | None = None
     read_label: Callable[[Path], Array] | None = None
     read_depth: Callable[[Path], Array] | None = None
+    calibration_of: Callable[[Path], Path] | None = None  # a second file that `read_depth` reads, if it is there
     split: str = ""  # the benchmark's split that was read; empty where there are none
     is_street_benchmark: bool = False  # the papers' thresholds apply as they are
     short_side: int | None = None  # larger frames are shrunk to this
+    training_size: Size | None = None  # or, for training, to exactly this
     untrusted_bands: tuple[float, float] = (0, 0)  # shares of the height, top and bottom, with no pseudo-labels
     stretches_labels: bool = False  # a label of another size than its image shows the same view
+    cache: Path | None = None  # for surveys and crops; `read` never uses it
+    faults: tuple[Fault, ...] = ()  # those that the files' names show
+    notes: tuple[str, ...] = ()  # what was passed over
 
     def __len__(self) -> int:
         return len(self.frames)
 
     def read(self, index: int) -> Pixels:
+        """At full size, from the files themselves."""
         frame = self.frames[index]
         image = read_image(frame.image)
-        height, width = image.shape[:2]
         label = self.read_label(frame.label) if self.read_label and frame.label else None
         depth = self.read_depth(frame.depth) if self.read_depth and frame.depth else None
-        if label is not None and label.shape != (height, width):
-            if not self.stretches_labels:
-                raise SegfastError(
-                    f"{frame.label} is {_size(label)}, but its image is {_size(image)}. Give both one size."
-                )
-            label = cv2.resize(label, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
-        if depth is not None and abs(depth.shape[1] * height / (depth.shape[0] * width) - 1) > 0.02:
-            raise SegfastError(
-                f"{frame.depth} is {_size(depth)}, but its image is {_size(image)}. Align depth with colour."
-            )
+        size = image.shape[:2]
+        refuse(self.size_faults(frame, size, *(None if plane is None else plane.shape for plane in (label, depth))))
+        if label is not None and label.shape != size:
+            label = cv2.resize(label, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
         return Pixels(image, label, depth)
 
+    def size_faults(self, frame: Frame, image: Size, label: Size | None, depth: Size | None) -> Iterator[Fault]:
+        def fault(path: Path | None, size: Size, remedy: str) -> Fault:
+            if size == image[::-1]:
+                remedy = "Turn it to match the image as a viewer shows it, after the camera's rotation."
+            return Fault(remedy, f"{path} is {size_text(size)}, but its image is {size_text(image)}. {remedy}")
 
-def _size(array: Array) -> str:
-    return f"{array.shape[1]}×{array.shape[0]}"
+        if label and label != image and not self.stretches_labels:
+            yield fault(frame.label, label, "Give both one size.")
+        if depth and abs(depth[1] * image[0] / (depth[0] * image[1]) - 1) > DEPTH_SHAPE_TOLERANCE:
+            yield fault(frame.depth, depth, "Align depth with colour.")
+
+
+def size_text(size: Size) -> str:
+    return f"{size[1]}×{size[0]}"

@@ -37,14 +37,15 @@ def read_own_depth(metres_per_unit: float, path: Path) -> Array:
     return np.where(np.isfinite(metres) & (metres > 0), metres, np.nan)
 
 
-def read_cityscapes_depth(disparities: Path, cameras: Path | None, path: Path) -> Array:
+def cityscapes_camera(disparities: Path, cameras: Path, path: Path) -> Path:
+    return cameras / path.relative_to(disparities).with_name(path.name.replace("_disparity.png", "_camera.json"))
+
+
+def read_cityscapes_depth(disparities: Path, cameras: Path, path: Path) -> Array:
     """A stored 0 is a hole. Otherwise disparity is (stored − 1) / 256 pixels, so a stored 1 is infinitely far."""
     stored = _read_wide(path).astype(np.float32)
     product = CITYSCAPES_BASELINE_TIMES_FOCAL
-    camera = cameras and cameras / path.relative_to(disparities).with_name(
-        path.name.replace("_disparity.png", "_camera.json")
-    )
-    if camera and camera.is_file():
+    if (camera := cityscapes_camera(disparities, cameras, path)).is_file():
         try:
             calibration = json.loads(read_text(camera))
             product = float(calibration["extrinsic"]["baseline"]) * float(calibration["intrinsic"]["fx"])

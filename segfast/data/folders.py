@@ -1,7 +1,6 @@
 """A user's own folder: images/, and optionally labels/ and depth/, paired by stem. Or just images."""
 
-import os
-from collections.abc import Iterator
+import unicodedata
 from functools import partial
 from pathlib import Path
 
@@ -10,66 +9,108 @@ from ..errors import SegfastError
 from ..files import read_text
 from .dataset import Dataset, Frame
 from .depth import DEPTH_SUFFIXES, parse_unit, read_own_depth
-from .images import IMAGE_SUFFIXES
+from .faults import Fault, some
+from .images import IMAGE_SUFFIXES, UNREADABLE_SUFFIXES
 from .labels import LABEL_SUFFIXES, read_own_label
+from .listing import subfolder, visible_files
 from .request import Request
 
 CLASSES_NAME = "classes.txt"
 UNIT_NAME = "unit.txt"
+PART_FOLDERS = {"label": "labels", "depth": "depth"}
 
 
 def open_folder(root: Path, request: Request) -> Dataset:
-    if root.is_file():
-        images = {root.stem: root}
-    elif (root / "images").is_dir():
-        images = _by_stem(root / "images", IMAGE_SUFFIXES)
-    else:
-        for part in ("labels", "depth"):
-            if (root / part).is_dir():  # or its files would be taken for photographs
-                raise SegfastError(f"{root} has {part}/ but no images/. Move the images to {root / 'images'}.")
-        images = _by_stem(root, IMAGE_SUFFIXES)
-    if not images:
-        raise SegfastError(f"{root} holds no images ({', '.join(IMAGE_SUFFIXES)}).")
-
-    labels = _partners(images, root / "labels", LABEL_SUFFIXES, "label") if request.labels else {}
-    depths = _partners(images, root / "depth", DEPTH_SUFFIXES, "depth") if request.depth else {}
+    pairing = _Pairing(root)
+    labels = pairing.partners("label", LABEL_SUFFIXES) if request.labels else {}
+    depths = pairing.partners("depth", DEPTH_SUFFIXES) if request.depth else {}
     classes = (request.classes or _listed_classes(root) or request.assumed_classes) if request.labels else None
+    unit = 1.0
+    try:
+        unit = _depth_unit(root, request, depths) if depths else unit
+    except SegfastError as error:
+        pairing.faults.append(Fault.of(error))
     return Dataset(
         "folder",
         root,
-        tuple(Frame(name, image, labels.get(name), depths.get(name)) for name, image in images.items()),
+        tuple(
+            Frame(name, image, labels.get(_key(name)), depths.get(_key(name))) for name, image in pairing.images.items()
+        ),
         classes,
         read_label=partial(read_own_label, classes) if request.labels else None,
-        read_depth=partial(read_own_depth, _depth_unit(root, request, depths)) if request.depth else None,
+        read_depth=partial(read_own_depth, unit) if request.depth else None,
         short_side=request.short_side,
+        faults=tuple(pairing.faults),
+        notes=tuple(pairing.notes),
     )
 
 
-def visible_files(folder: Path) -> Iterator[Path]:
-    """Every file below a folder in a fixed order, less what operating systems and editors hide there."""
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+class _Pairing:
+    """A folder's images by name, the files that belong to them, and all that does not fit."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.faults: list[Fault] = []
+        self.notes: list[str] = []
+        self.images = {root.stem: root} if root.is_file() else self._find_images()
+
+    def partners(self, part: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
+        """By `_key`."""
+        folder = subfolder(self.root, PART_FOLDERS[part])
+        usable, others = self._by_name(folder, suffixes)
+        formats = " or ".join(suffixes)
+        if not (usable or others):
+            text = f"{self.root} has no {part} files. Add one for each image to {folder}, as {formats}."
+            self.faults.append(Fault(f"no {part}", text))
+            return {}
+        found = {_key(name): path for name, path in usable.items()}
+        for name, image in self.images.items():
+            if _key(name) in found:
+                continue
+            if name in others:
+                text = f"{others[name]} is in no format that keeps exact values. Export it again, as {formats}."
+                self.faults.append(Fault(f"{part} format", text))
+            else:
+                text = f"{image} has no {part} file. Take it out, or add {folder / name}{formats}."
+                self.faults.append(Fault(f"no {part}", text))
+        keys = set(map(_key, self.images))
+        if spare := [path for key, path in found.items() if key not in keys]:
+            self.notes.append(f"Passed over, as no image has the same name: {some(spare)}. Add the images to use them.")
+        return found
+
+    def _find_images(self) -> dict[str, Path]:
+        root, folder = self.root, subfolder(self.root, "images")
+        if not folder.is_dir():
+            for name in PART_FOLDERS.values():
+                if subfolder(root, name).is_dir():  # or its files would be taken for photographs
+                    raise SegfastError(f"{root} has {name}/ but no images/. Move the images to {folder}.")
+            folder = root
+        images, others = self._by_name(folder, IMAGE_SUFFIXES)
+        unread = [
+            path for name, path in others.items() if path.suffix.lower() in UNREADABLE_SUFFIXES and name not in images
+        ]
+        if unread:
+            self.notes.append(f"Passed over, as their format is not read: {some(unread)}. Export them as PNG or JPEG.")
+        if not images:
+            raise SegfastError(" ".join([f"{root} holds no images ({', '.join(IMAGE_SUFFIXES)}).", *self.notes]))
+        return images
+
+    def _by_name(self, folder: Path, suffixes: tuple[str, ...]) -> tuple[dict[str, Path], dict[str, Path]]:
+        """The files with these suffixes, and the other pictures, by their path without its suffix."""
+        usable: dict[str, Path] = {}
+        others: dict[str, Path] = {}
+        for path in visible_files(folder):
+            name, suffix = "/".join((*path.parts[len(folder.parts) : -1], path.stem)), path.suffix.lower()
+            if suffix in suffixes and usable.setdefault(name, path) != path:
+                self.faults.append(Fault("stem", f"{usable[name]} and {path} share a stem. Rename or remove one."))
+            elif suffix not in suffixes and suffix in IMAGE_SUFFIXES + UNREADABLE_SUFFIXES:
+                others[name] = path
+        return usable, others
 
 
-def _by_stem(folder: Path, suffixes: tuple[str, ...]) -> dict[str, Path]:
-    found: dict[str, Path] = {}
-    for path in visible_files(folder):
-        if path.suffix.lower() in suffixes:
-            stem = path.relative_to(folder).with_suffix("").as_posix()
-            if found.setdefault(stem, path) != path:
-                raise SegfastError(f"{found[stem]} and {path} share a stem. Rename or remove one.")
-    return found
-
-
-def _partners(images: dict[str, Path], folder: Path, suffixes: tuple[str, ...], kind: str) -> dict[str, Path]:
-    found = _by_stem(folder, suffixes)
-    if missing := [name for name in images if name not in found]:
-        raise SegfastError(
-            f"{len(missing)} of {len(images)} images have no {kind} file. For {images[missing[0]]}, "
-            f"add {folder / missing[0]}{' or '.join(suffixes)}, or take the image out."
-        )
-    return found
+def _key(name: str) -> str:
+    """macOS spells an accented letter with two code points, and other systems with one."""
+    return unicodedata.normalize("NFC", name)
 
 
 def _listed_classes(root: Path) -> Classes | None:
@@ -78,7 +119,7 @@ def _listed_classes(root: Path) -> Classes | None:
 
 
 def _depth_unit(root: Path, request: Request, depths: dict[str, Path]) -> float:
-    path = root / "depth" / UNIT_NAME
+    path = subfolder(root, PART_FOLDERS["depth"]) / UNIT_NAME
     if path.is_file():
         return parse_unit(read_text(path), str(path))
     if request.depth_unit is None:

@@ -12,14 +12,33 @@ from PIL import Image, ImageOps
 
 from ..errors import SegfastError
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
+IMAGE_SUFFIXES = (
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".avif",
+    ".jp2",
+    ".gif",
+    ".ppm",
+    ".pgm",
+)
+UNREADABLE_SUFFIXES = (".heic", ".heif", ".jxl", ".exr", ".psd", ".dng", ".cr2", ".cr3", ".nef", ".arw")
 MAX_PIXELS = 8192 * 8192
+
+# Pillow goes by a file's content, and for some formats would start another program.
+_FORMATS = list(dict.fromkeys(filter(None, map(Image.registered_extensions().get, IMAGE_SUFFIXES))))
+_PIXELS_ONLY = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR  # all bits, turned upright, less any alpha
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path) as image:
+        with Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image
@@ -27,27 +46,32 @@ def opened(path: Path) -> Iterator[Image.Image]:
         raise SegfastError(
             f"{path} has more pixels than the limit of 8192×8192. Shrink it or cut it into tiles."
         ) from None
-    except (OSError, SyntaxError) as error:
+    except SegfastError:
+        raise
+    except (OSError, SyntaxError, ValueError, EOFError, cv2.error) as error:
         raise SegfastError(f"{path} cannot be read as an image ({error}). Replace or remove it.") from None
 
 
 def read_image(path: Path) -> NDArray[np.uint8]:
     """(H, W, 3) RGB, turned upright as a viewer shows it."""
     with opened(path) as stored:
-        image = ImageOps.exif_transpose(stored)
+        ImageOps.exif_transpose(stored, in_place=True)
+        image = stored
+        if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):  # convert() would clip to white
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         if image.mode in ("I", "F"):
             raise SegfastError(f"{path} holds 32-bit values of unknown range. Save it with 8 or 16 bits.")
-        if image.mode.startswith("I;16"):  # convert() would clip it to white
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        return np.array(image.convert("RGB"))
+        image.info.pop("transparency", None)
+        return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def read_values(path: Path) -> NDArray[Any]:
-    """The numbers in a file at their full width: (H, W), or (H, W, 3) in RGB order. A palette gives indices."""
+    """The numbers in a file in full, upright: (H, W), or (H, W, 3) in RGB order. A palette gives indices."""
     with opened(path) as image:
         if image.mode in ("1", "P", "PA", "L", "LA"):
-            return np.array(image.getchannel(0)).astype(np.uint8)
-        values = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+            ImageOps.exif_transpose(image, in_place=True)
+            return np.array(image.getchannel(0)).astype(np.uint8, copy=False)
+        values = cv2.imdecode(np.fromfile(path, np.uint8), _PIXELS_ONLY)
         if values is None:
             raise OSError("it is damaged")
     return values if values.ndim == 2 else values[..., 2::-1]

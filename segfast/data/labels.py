@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from ..classes import CITYSCAPES, IGNORE, Classes, Colour
@@ -11,6 +12,14 @@ from .images import first_channel, is_grey, opened, read_values
 
 LABEL_SUFFIXES = (".png", ".bmp", ".tif", ".tiff")  # JPEG would blur ids into other ids
 CONVERTED = "_labelTrainIds.png"  # ends the name of a benchmark label that holds class ids already
+EXACT_IN_FLOAT32 = 2**24
+
+
+def count_values(label: Array) -> Array:
+    """(256,) pixels of each value. OpenCV counts several times faster than NumPy, but answers in float32."""
+    rows = max(1, EXACT_IN_FLOAT32 // label.shape[1])
+    bands = (label[top : top + rows] for top in range(0, len(label), rows))
+    return np.array([cv2.calcHist([band], [0], None, [256], [0, 256]).ravel() for band in bands], np.int64).sum(0)
 
 
 def id_table(ids_by_class: tuple[int | tuple[int, ...], ...]) -> Array:
@@ -26,7 +35,8 @@ TRAIN_IDS = id_table(tuple(range(len(CITYSCAPES))))
 
 def read_benchmark_label(table: Array, path: Path) -> Array:
     table = TRAIN_IDS if path.name.endswith(CONVERTED) else table
-    return table.take(first_channel(read_values(path)), mode="clip")
+    ids = first_channel(read_values(path))
+    return cv2.LUT(ids, table) if ids.dtype == np.uint8 else table.take(ids.astype(np.intp), mode="clip")
 
 
 def read_own_label(classes: Classes | None, path: Path) -> Array:
@@ -44,7 +54,8 @@ def read_own_label(classes: Classes | None, path: Path) -> Array:
     if by_colour and ids.dtype == np.uint8:
         ids = _recoloured(ids, by_colour, path)
     count = len(classes) if classes else IGNORE
-    stray = ids[((ids >= count) | (ids < 0) | (ids != ids.astype(np.uint8))) & (ids != IGNORE)]
+    used = np.flatnonzero(count_values(ids)) if ids.dtype == np.uint8 else np.unique(ids)
+    stray = used[~np.isin(used, [*range(count), IGNORE])]
     if stray.size:
         raise SegfastError(
             f"{path} holds the value {stray[0]}, but class ids run from 0 to {count - 1}. "
@@ -81,7 +92,7 @@ def _recoloured(ids: Array, by_colour: dict[Colour, int], path: Path) -> Array:
     with opened(path) as image:
         palette = image.getpalette() or np.arange(256).repeat(3) * (255 if image.mode == "1" else 1)
         is_palette = image.mode.startswith("P")
-    used = np.flatnonzero(np.bincount(ids.ravel())).tolist()
+    used = np.flatnonzero(count_values(ids)).tolist()
     shown = [tuple(palette[3 * value : 3 * value + 3]) for value in used]
     # Zero in a grey file is both black and the first id. It is black only where classes are told by grey.
     all_grey = all(len(set(colour)) == 1 for colour in by_colour)

@@ -2,24 +2,42 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from ..errors import SegfastError
 from .benchmarks import open_acdc, open_cityscapes, open_gta5, open_selma, open_synthia
 from .dataset import Dataset
-from .folders import open_folder
+from .faults import refuse
+from .folders import PART_FOLDERS, open_folder
+from .listing import subfolder, visible_files
 from .request import Request
 
 HELD_OUT_EVERY = 10
 
 
 def open_dataset(root: Path, request: Request) -> Dataset:
+    """One whose every frame has the files that were asked for."""
+    dataset = scan_dataset(root, request)
+    refuse(dataset.faults)
+    return dataset
+
+
+def scan_dataset(root: Path, request: Request) -> Dataset:
+    """Files that are missing or ambiguous are left in `faults`, to be reported with those inside the files."""
     if not root.exists():
         raise SegfastError(f"{root} does not exist.")
-    if root.is_dir():
-        for open_benchmark in (open_cityscapes, open_acdc, open_synthia, open_selma, open_gta5):
-            if (dataset := open_benchmark(root, request)) is not None:
-                return dataset
-    return open_folder(root, request)
+    openers = (open_cityscapes, open_acdc, open_synthia, open_selma, open_gta5) if root.is_dir() else ()
+    benchmarks = (dataset for opener in openers if (dataset := opener(root, request)) is not None)
+    dataset = next(benchmarks, None)
+    return replace(open_folder(root, request) if dataset is None else dataset, cache=request.cache)
+
+
+def holds(root: Path, request: Request, part: Literal["label", "depth"]) -> bool:
+    """Whether the dataset has such files at all."""
+    dataset = scan_dataset(root, replace(request, labels=part == "label", depth=part == "depth"))
+    return any(getattr(frame, part) for frame in dataset.frames) or (
+        dataset.layout == "folder" and any(visible_files(subfolder(root, PART_FOLDERS[part])))
+    )
 
 
 def hold_out(train: Dataset, val: Dataset) -> tuple[Dataset, Dataset]:

@@ -1,6 +1,7 @@
 """What a caller wants of a dataset."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from ..classes import Classes
@@ -11,6 +12,7 @@ class Request:
     split: Literal["train", "val", "test"]  # of a benchmark that has splits; "test" has images only
     labels: bool = False
     depth: bool = False
+    cache: Path | None = None  # for surveys and crops
     # The rest is for a user's own folder. The benchmarks settle all of it themselves.
     classes: Classes | None = None  # overrides the folder's class list
     assumed_classes: Classes | None = None  # for a folder that has none

@@ -2,14 +2,17 @@
 
 import zlib
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..classes import IGNORE
-from .dataset import Array, Dataset
-from .geometry import Crop, resize, working_size
+from .cache.reading import ShrunkFrames
+from .dataset import Array, Dataset, Size
+from .geometry import Crop, working_size
+from .labels import count_values
 from .rare_classes import RareClasses
 
 REDRAWS = 10
@@ -18,6 +21,11 @@ DOMINANT_SHARE = 0.75
 
 def random_for(seed: int, step: int, purpose: str) -> np.random.Generator:
     return np.random.default_rng([seed, step, zlib.crc32(purpose.encode())])
+
+
+@lru_cache(maxsize=8)
+def _epoch_order(seed: int, epoch: int, role: str, frames: int) -> Array:
+    return random_for(seed, epoch, f"{role} order").permutation(frames)
 
 
 @dataclass(frozen=True)
@@ -34,16 +42,19 @@ class Crops:
         items = [self._item(seed, step * size + item) for item in range(size)]
         return {f"{self.role}_{key}": torch.from_numpy(np.stack([item[key] for item in items])) for key in items[0]}
 
+    @cached_property
+    def _frames(self) -> ShrunkFrames:
+        return ShrunkFrames(self.dataset)
+
     def _item(self, seed: int, position: int) -> dict[str, Array]:
         random = random_for(seed, position, self.role)
         if self.rare_classes:
             index, wanted_class, wanted_pixels = self.rare_classes.draw(random)
         else:
             epoch, offset = divmod(position, len(self.dataset))
-            index = int(random_for(seed, epoch, f"{self.role} order").permutation(len(self.dataset))[offset])
-        pixels = self.dataset.read(index)
-        size = working_size(pixels.image.shape[:2], self.dataset.short_side, random.uniform(*self.scales))
-        pixels = resize(pixels, size)
+            index = int(_epoch_order(seed, epoch, self.role, len(self.dataset))[offset])
+        pixels = self._frames[index]
+        size = working_size(pixels.image.shape[:2], None, random.uniform(*self.scales))
 
         crop = self._varied_crop(pixels.label, size, random)
         if self.rare_classes and pixels.label is not None:
@@ -53,11 +64,11 @@ class Crops:
                 crop = self._varied_crop(pixels.label, size, random)
         return crop.arrays(pixels, self.dataset.untrusted_bands)
 
-    def _varied_crop(self, label: Array | None, size: tuple[int, int], random: np.random.Generator) -> Crop:
+    def _varied_crop(self, label: Array | None, size: Size, random: np.random.Generator) -> Crop:
         crop = Crop.draw(size, self.side, random)
         if label is not None:
             for _ in range(REDRAWS):
-                counts = np.bincount(crop.window(label).ravel())[:IGNORE]
+                counts = count_values(crop.window(label))[:IGNORE]
                 if counts.max() < DOMINANT_SHARE * counts.sum():
                     break
                 crop = Crop.draw(size, self.side, random)

@@ -1,44 +1,92 @@
 """Read a dataset before it is used, so that a bad file stops a run at its start and not hours in."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from ..classes import IGNORE, Classes
-from ..console import track
+from ..console import messages
 from ..errors import SegfastError
-from .dataset import Array, Dataset, Pixels
-
-DEPTH_SAMPLES = 257  # from each frame; a prime, so that they do not line up in columns
+from .cache.filling import facts_of
+from .dataset import Array, Dataset
+from .faults import Fault, refuse, some
+from .parts import Facts, parts_of
 
 
 @dataclass(frozen=True)
 class Survey:
+    """A file that cannot be read counts as zeros."""
+
     sizes: Array  # (frames, 2): height and width
     label_counts: Array  # (frames, 256): pixels of each value; all zero without labels
     metres: Array  # a sample of the valid depth; empty without depth
+    classes: Classes | None  # listed, or else read off the labels
+    faults: tuple[Fault, ...]
+    notes: tuple[str, ...]
 
 
-def survey(dataset: Dataset) -> Survey:
-    def measure(index: int) -> tuple[tuple[int, ...], Array, Array]:
-        pixels = dataset.read(index)
-        return pixels.image.shape[:2], _label_counts(pixels), _depth_sample(pixels)
-
-    with ThreadPoolExecutor() as pool:  # the decoders release the GIL
-        measured = track(pool.map(measure, range(len(dataset))), "Checking the data", len(dataset))
-        sizes, counts, metres = zip(*measured, strict=True)
-    found = Survey(np.array(sizes), np.stack(counts), np.concatenate(metres))
-    if dataset.read_label:
-        check_label_totals(dataset, found.label_counts.sum(0))
-    if dataset.read_depth and not found.metres.size:
-        raise SegfastError(f"No depth file in {dataset.root} has a valid reading. {dataset.frames[0].depth} is one.")
+def survey(dataset: Dataset, keep_pixels: bool = False) -> Survey:
+    """Of a dataset that must be sound."""
+    found = examine(dataset, keep_pixels)
+    accept(found)
     return found
+
+
+def accept(*surveys: Survey | None) -> None:
+    """Say what was passed over or mended, and raise one error for all the faults."""
+    present = [found for found in surveys if found]
+    for note in dict.fromkeys(note for found in present for note in found.notes):
+        messages.print(note)
+    refuse(fault for found in present for fault in found.faults)
+
+
+def examine(dataset: Dataset, keep_pixels: bool = False) -> Survey:
+    """Find every fault, and raise none. `keep_pixels` also fills the cache for training."""
+    faults, notes = list(dataset.faults), list(dataset.notes)
+    facts: dict[str, dict[Path | None, Facts]] = {"image": {}, "label": {}, "depth": {}}
+    for part in parts_of(dataset):
+        for path, outcome in facts_of(dataset, part, keep_pixels).items():
+            if isinstance(outcome, Facts):
+                facts[part.name][path] = outcome
+            else:
+                faults.append(Fault.of(outcome))
+
+    sizes, counts = np.zeros((len(dataset), 2), np.int64), np.zeros((len(dataset), 256), np.int64)
+    samples, stretched = [np.zeros(0, np.float32)], []
+    for index, frame in enumerate(dataset.frames):
+        image, label, depth = (of_part.get(getattr(frame, name)) for name, of_part in facts.items())
+        if label:
+            counts[index] = label.summary
+        if depth:
+            samples.append(np.array(depth.summary, np.float32))
+        if image:
+            sizes[index] = image.size
+            faults += dataset.size_faults(frame, image.size, *(each.size if each else None for each in (label, depth)))
+            if label and dataset.stretches_labels and label.size != image.size:
+                stretched.append(frame.name)
+    if stretched:
+        notes.append(
+            f"{len(stretched)} {dataset.layout} labels differ in size from their images, and are resized to them: "
+            f"{some(stretched)}."
+        )
+
+    classes, metres = dataset.classes, np.concatenate(samples)
+    if facts["label"]:
+        try:
+            check_label_totals(dataset, counts.sum(0))
+            classes = classes or _infer_classes(dataset, counts.sum(0))
+        except SegfastError as error:
+            faults.append(Fault.of(error))
+    if facts["depth"] and not metres.size:
+        example = next(iter(facts["depth"]))
+        faults.append(Fault("no depth", f"No depth file in {dataset.root} has a valid reading. {example} is one."))
+    return Survey(sizes, counts, metres, classes, tuple(faults), tuple(notes))
 
 
 def check_label_totals(dataset: Dataset, totals: Array) -> None:
     """Faults that no single file shows. `totals` counts the pixels of each value in all labels."""
-    example = dataset.frames[0].label
+    example = next((frame.label for frame in dataset.frames if frame.label), None)
     if not totals[:IGNORE].any():
         raise SegfastError(f"Every pixel of every label in {dataset.root} is ignored. Check the values in {example}.")
     if totals[IGNORE] and not totals[1:IGNORE].any() and len(dataset.classes or ()) <= 2:
@@ -48,9 +96,9 @@ def check_label_totals(dataset: Dataset, totals: Array) -> None:
         )
 
 
-def infer_classes(dataset: Dataset, found: Survey) -> Classes:
+def _infer_classes(dataset: Dataset, totals: Array) -> Classes:
     """For a folder with no class list."""
-    present = np.flatnonzero(found.label_counts.sum(0)[:IGNORE])
+    present = np.flatnonzero(totals[:IGNORE])
     count = int(present[-1]) + 1
     if count < 2 or count > 2 * len(present) + 8:
         raise SegfastError(
@@ -70,14 +118,3 @@ def check_depth_scale(dataset: Dataset, metres: Array, near: float) -> None:
             f"Depth such as {dataset.frames[0].depth} reads as about {median:.3g} m, but the model's nearest depth "
             f"is {near:.3g} m. Is the unit right? Each folder can state its own in depth/unit.txt."
         )
-
-
-def _label_counts(pixels: Pixels) -> Array:
-    return np.zeros(256, np.int64) if pixels.label is None else np.bincount(pixels.label.ravel(), minlength=256)
-
-
-def _depth_sample(pixels: Pixels) -> Array:
-    if pixels.depth is None:
-        return np.zeros(0, np.float32)
-    valid = pixels.depth[pixels.depth > 0]
-    return valid[np.linspace(0, len(valid) - 1, min(len(valid), DEPTH_SAMPLES)).astype(int)]

@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 
 from ..classes import Classes, read_classes
 from ..console import messages
+from ..data.cache.shelf import cache_folder
 from ..data.dataset import Dataset
-from ..data.layouts import hold_out, open_dataset
+from ..data.layouts import hold_out, open_dataset, scan_dataset
 from ..data.rare_classes import RareClasses
 from ..data.request import Request
 from ..data.sampling import Crops
-from ..data.survey import Survey, check_depth_scale, infer_classes, survey
+from ..data.survey import Survey, accept, check_depth_scale, examine, survey
 from ..inference.scores import check_same_classes
 from ..methods.daformer import Daformer
 from ..methods.memcdt import Memcdt
@@ -45,7 +46,6 @@ def make_plan(settings: Settings) -> Plan:
     config = plan.method.student.config
     if plan.val:
         check_same_classes(config.classes, plan.val)
-        check_data(plan.val, config.near)
     name = encoder_name(config.encoder)
     described = {"encoder": name if name in ENCODERS else None, "head": config.head, "head_width": config.head_width}
     return replace(plan, settings=plan.settings.with_defaults(**described, fusion=config.fusion, near=config.near))
@@ -53,44 +53,62 @@ def make_plan(settings: Settings) -> Plan:
 
 def open_data(settings: Settings, role: str, depth: bool, assumed_classes: Classes | None = None) -> Dataset:
     """The dataset that the setting `role` names. A target's labels are never asked for."""
-    request = Request(
+    return open_dataset(getattr(settings, role), request_for(settings, role, depth, assumed_classes))
+
+
+def request_for(settings: Settings, role: str, depth: bool, assumed_classes: Classes | None = None) -> Request:
+    return Request(
         split="val" if role == "val" else "train",
         labels=role != "target",
         depth=depth,
+        cache=cache_folder(settings.cache),
         classes=read_classes(settings.classes) if settings.classes and role != "target" else None,
         assumed_classes=assumed_classes,
         depth_unit=settings.depth_unit,
         short_side=settings.short_side,
     )
-    return open_dataset(getattr(settings, role), request)
 
 
 def check_data(dataset: Dataset, near: float | None) -> None:
-    found = survey(dataset)
-    if near:
-        check_depth_scale(dataset, found.metres, near)
+    """For data that a later stage will train on."""
+    _check_depth(near, (dataset, survey(dataset, keep_pixels=True)))
+
+
+def _scan(settings: Settings, role: str, depth: bool, assumed_classes: Classes | None = None) -> Dataset:
+    return scan_dataset(getattr(settings, role), request_for(settings, role, depth, assumed_classes))
+
+
+def _check_depth(near: float | None, *surveyed: tuple[Dataset | None, Survey | None]) -> None:
+    for dataset, found in surveyed:
+        if near and dataset and found:
+            check_depth_scale(dataset, found.metres, near)
 
 
 def _on_source(settings: Settings, crop: int) -> Plan:
     depth = settings.fusion != "none"
     pretrained = start.starting_weights(settings)
-    source = open_data(settings, "source", depth)
+    source = _scan(settings, "source", depth)
     wants_target = settings.recipe in SELF_TRAINING or settings.style == "target"
-    target = open_data(settings, "target", depth) if wants_target else None
-    val = open_data(settings, "val", depth, source.classes) if settings.val else None
-    if val:
+    target = _scan(settings, "target", depth) if wants_target else None
+    val = _scan(settings, "val", depth, source.classes) if settings.val else None
+    if val is not None:
         source, val = hold_out(source, val)
     style = DomainStyle.read(settings.style_file) if settings.style_file else None
 
-    found = survey(source)
-    classes = source.classes or infer_classes(source, found)
-    if val and not val.classes:
-        val = open_data(settings, "val", depth, classes)
+    # The target goes first: it is the smaller as a rule, so each of its frames repays its room in the cache more often.
+    in_target = None if target is None else examine(target, keep_pixels=settings.recipe in SELF_TRAINING)
+    found = examine(source, keep_pixels=True)
+    if val is not None and not val.classes:
+        val = _scan(settings, "val", depth, found.classes)
+    in_val = None if val is None else examine(val)
+    accept(found, in_target, in_val)
+
+    classes = found.classes
+    assert classes is not None
     if absent := [name for index, name in enumerate(classes.names) if not found.label_counts[:, index].any()]:
         messages.print(f"Absent from the source's labels, and so not learnt: {', '.join(absent)}.")
     near = _near(settings, source, found, style) if depth else None
-    if target:
-        check_data(target, near)
+    _check_depth(near, (target, in_target), (val, in_val))
     student = start.new_student(settings, pretrained, classes, near, (target or source).short_side)
 
     if target and settings.recipe in SELF_TRAINING:
@@ -110,9 +128,11 @@ def _on_target(settings: Settings, crop: int) -> Plan:
     depth = student.config.takes_depth
     settings = settings.with_defaults(entropy_weight=float(depth), short_side=student.config.short_side)
     assert settings.entropy_weight is not None
-    target = open_data(settings, "target", depth)
-    val = open_data(settings, "val", depth, student.config.classes) if settings.val else None
-    check_data(target, student.config.near)
+    target = _scan(settings, "target", depth)
+    val = _scan(settings, "val", depth, student.config.classes) if settings.val else None
+    in_target, in_val = examine(target, keep_pixels=True), None if val is None else examine(val)
+    accept(in_target, in_val)
+    _check_depth(student.config.near, (target, in_target), (val, in_val))
     student.config = replace(student.config, short_side=target.short_side)
     method = MisfitAdapt(student, settings.top_share, settings.entropy_weight)
     return Plan(settings, method, (Crops(target, "target", crop, SEGFORMER_SCALES),), val)

@@ -9,7 +9,7 @@ from segfast.data import depth, images
 from segfast.data.labels import read_own_label
 from segfast.data.layouts import open_dataset
 from segfast.data.request import Request
-from segfast.data.survey import infer_classes, survey
+from segfast.data.survey import survey
 from segfast.errors import SegfastError
 from tests.support.builders import NAMES, own_folder, scene, write
 
@@ -82,7 +82,7 @@ def test_labels_that_only_the_whole_set_shows_to_be_wrong(tmp_path, values, mess
     write(tmp_path / "labels" / "a.png", np.array([values], np.uint8))
     dataset = open_dataset(tmp_path, Request("train", labels=True))
     with pytest.raises(SegfastError, match=message):
-        infer_classes(dataset, survey(dataset))
+        survey(dataset)
 
 
 def test_files_pair_by_stem_and_clutter_is_passed_over(tmp_path):
@@ -95,14 +95,14 @@ def test_files_pair_by_stem_and_clutter_is_passed_over(tmp_path):
         (tmp_path / "images" / clutter).write_text("not an image")
     dataset = open_dataset(tmp_path, Request("train", labels=True))
     assert [frame.name for frame in dataset.frames] == ["a.1", "drive/b"]
-    assert len(infer_classes(dataset, survey(dataset))) == 3
+    assert len(survey(dataset).classes) == 3
     assert len(open_dataset(tmp_path / "images", Request("train"))) == 2
 
 
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda root: (root / "labels/1.png").unlink(), r"1 of 4 images have no label file.*add .*labels/1\.png"),
+        (lambda root: (root / "labels/1.png").unlink(), r"1\.png has no label file.*add .*labels/1\.png"),
         (lambda root: (root / "depth/2.png").unlink(), r"no depth file.*add .*depth/2\.png"),
         (lambda root: (root / "depth/unit.txt").unlink(), r"unit of .*0\.png cannot be told.*--depth-unit"),
         (lambda root: (root / "depth/unit.txt").write_text("feet"), "'feet' is no depth unit"),

@@ -1,0 +1,73 @@
+"""How much of the disk the cache may take, and what gives way when that is used up."""
+
+import shutil
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from .shelf import ENTRY_SUFFIX, SHELF_SUFFIX
+
+GB = 10**9
+LIMIT = 200 * GB
+RESERVE = 5 * GB  # always left free; or a quarter of the cache's size, if that is more
+RESERVE_FOR_FACTS = GB // 2  # an entry without pixels is a few kilobytes, and saves a decode at every start
+IDLE_SECONDS = 3600  # a shelf that was used since may belong to a run in progress
+EXPIRY_SECONDS = 30 * 24 * 3600
+
+
+class Room:
+    """For the threads of one process. Other processes show in the free space, which is read before each write."""
+
+    def __init__(self, shelves: Path) -> None:
+        self.shelves, self._lock = shelves, threading.Lock()
+        ages = {shelf: time.time() - _status(shelf)[1] for shelf in shelves.glob(f"*{SHELF_SUFFIX}")}
+        for shelf in [shelf for shelf, age in ages.items() if age > EXPIRY_SECONDS]:
+            shutil.rmtree(shelf, ignore_errors=True)
+        self.used = sum(_status(entry)[0] for shelf in ages for entry in _entries(shelf))
+        idle = sorted((shelf for shelf, age in ages.items() if age > IDLE_SECONDS), key=ages.__getitem__, reverse=True)
+        self._spare = (entry for shelf in idle for entry in _entries(shelf))
+
+    def claim(self, size: int) -> bool:
+        """Whether `size` more bytes may be written, if need be in place of what was used longest ago."""
+        with self._lock:
+            while self.used + size > LIMIT or self._free() - size < max(RESERVE, self.used / 4):
+                if (entry := next(self._spare, None)) is None:
+                    return False
+                self._remove(entry)
+            self.used += size
+            return True
+
+    def takes_facts(self) -> bool:
+        return self._free() > RESERVE_FOR_FACTS
+
+    def give_back(self, shelf: Path) -> None:
+        """A quota does not show in the free space. Once one is hit, the run still needs room for its checkpoints."""
+        with self._lock:
+            goal = self.used - RESERVE
+            for entries in (self._spare, _entries(shelf)):
+                while self.used > goal and (entry := next(entries, None)):
+                    self._remove(entry)
+
+    def _free(self) -> int:
+        return shutil.disk_usage(self.shelves).free
+
+    def _remove(self, entry: Path) -> None:
+        size = _status(entry)[0]
+        with suppress(OSError):
+            entry.unlink()
+            self.used -= size
+
+
+def _entries(shelf: Path) -> Iterator[Path]:
+    return shelf.glob(f"*{ENTRY_SUFFIX}")
+
+
+def _status(path: Path) -> tuple[int, float]:
+    """Size and time of modification. Another process may have just removed it."""
+    try:
+        status = path.stat()
+    except OSError:
+        return 0, time.time()
+    return status.st_size, status.st_mtime
