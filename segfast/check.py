@@ -1,13 +1,36 @@
-"""Report on this machine's kernels."""
+"""Report on a dataset's health or, with none named, on this machine's kernels."""
 
 import argparse
 
+from . import options
+from .training.settings import Settings
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", type=options.path, nargs="?", help="dataset to read through")
+    parser.add_argument("--out", type=options.path, help="contact sheet to write (default: <dataset>-check.png)")
+    parser.add_argument("--no-depth", action="store_true", help="leave out the dataset's depth")
+    options.add_options(parser, Settings, "classes", "short_side", "depth_unit", "cache")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.data:
+        _check_dataset(arguments)
+    else:
+        _check_kernels()
+
+
+def _check_dataset(arguments: argparse.Namespace) -> None:
+    settings = Settings(**options.given_options(Settings, arguments))
+
+    from .health.report import report
+    from .training.recipes import request_for
+
+    report(arguments.data, request_for(settings, "source", depth=not arguments.no_depth), arguments.out)
+
+
+def _check_kernels() -> None:
     from . import runtime
 
     runtime.report_fallbacks(runtime.for_inference("auto").device)

@@ -80,12 +80,10 @@ class _Pairing:
 
     def _find_images(self) -> dict[str, Path]:
         root, folder = self.root, subfolder(self.root, "images")
-        if not folder.is_dir():
-            for name in PART_FOLDERS.values():
-                if subfolder(root, name).is_dir():  # or its files would be taken for photographs
-                    raise SegfastError(f"{root} has {name}/ but no images/. Move the images to {folder}.")
-            folder = root
-        images, others = self._by_name(folder, IMAGE_SUFFIXES)
+        is_bare = not folder.is_dir()
+        images, others = self._by_name(root if is_bare else folder, IMAGE_SUFFIXES)
+        if is_bare:
+            _check_only_photographs(root, images)
         unread = [
             path for name, path in others.items() if path.suffix.lower() in UNREADABLE_SUFFIXES and name not in images
         ]
@@ -106,6 +104,19 @@ class _Pairing:
             elif suffix not in suffixes and suffix in IMAGE_SUFFIXES + UNREADABLE_SUFFIXES:
                 others[name] = path
         return usable, others
+
+
+def _check_only_photographs(root: Path, images: dict[str, Path]) -> None:
+    """All below a bare folder is taken for photographs, which labels and depth must never be."""
+    for name in PART_FOLDERS.values():
+        if subfolder(root, name).is_dir():
+            raise SegfastError(f"{root} has {name}/ but no images/. Move the images to {root / 'images'}.")
+    folders = {name.rpartition("/")[0] for name in images}
+    for inner in sorted({root / above for name in folders for above in Path(name).parents}):
+        if subfolder(inner, "images").is_dir() and any(
+            subfolder(inner, name).is_dir() for name in PART_FOLDERS.values()
+        ):
+            raise SegfastError(f"{root} is no dataset, but holds one. Name that folder instead, such as {inner}.")
 
 
 def _key(name: str) -> str:

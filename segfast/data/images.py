@@ -8,7 +8,7 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ..errors import SegfastError
 
@@ -38,7 +38,8 @@ _PIXELS_ONLY = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR  # all bits, turned upr
 @contextmanager
 def opened(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        # Given a name, Pillow maps a plain TIFF into memory, and scrambles one that is stored on its side.
+        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image
@@ -49,7 +50,8 @@ def opened(path: Path) -> Iterator[Image.Image]:
     except SegfastError:
         raise
     except (OSError, SyntaxError, ValueError, EOFError, cv2.error) as error:
-        raise SegfastError(f"{path} cannot be read as an image ({error}). Replace or remove it.") from None
+        cause = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
+        raise SegfastError(f"{path} cannot be read as an image ({cause}). Replace or remove it.") from None
 
 
 def read_image(path: Path) -> NDArray[np.uint8]:

@@ -35,7 +35,10 @@ TRAIN_IDS = id_table(tuple(range(len(CITYSCAPES))))
 
 def read_benchmark_label(table: Array, path: Path) -> Array:
     table = TRAIN_IDS if path.name.endswith(CONVERTED) else table
-    ids = first_channel(read_values(path))
+    values = read_values(path)
+    if values.ndim == 3 and values.dtype == np.uint8 and values[..., 2].any() and not is_grey(values):
+        raise SegfastError(f"{path} is a colour picture of a label, not its ids. Use the benchmark's original file.")
+    ids = first_channel(values)
     return cv2.LUT(ids, table) if ids.dtype == np.uint8 else table.take(ids.astype(np.intp), mode="clip")
 
 

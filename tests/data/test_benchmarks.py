@@ -1,15 +1,20 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 
-from segfast.classes import CITYSCAPES
+from segfast.classes import CITYSCAPES, Classes
 from segfast.data import benchmarks
 from segfast.data.layouts import hold_out, open_dataset
+from segfast.data.parts import parts_of
 from segfast.data.request import Request
+from segfast.data.sampling import Crops
+from segfast.data.survey import survey
 from segfast.errors import SegfastError
-from tests.support.benchmark_files import acdc, gta5
+from tests.support.benchmark_files import acdc, gta5, gta5_label
 from tests.support.builders import cityscapes, scene, selma, synthia, write
 
 TRAIN, VAL = (Request(split, labels=True, depth=True) for split in ("train", "val"))
@@ -153,3 +158,47 @@ def test_what_a_benchmark_lacks_is_named(tmp_path):
         open_dataset(acdc(tmp_path), Request("test", labels=True))
     with pytest.raises(SegfastError, match="ACDC, which has no depth"):
         open_dataset(tmp_path, TRAIN)
+
+
+def test_gta5s_mismatched_pairs_are_resized_and_reported(tmp_path, capsys):
+    gta5(tmp_path)
+    gta5_label(tmp_path / "labels/00002.png", np.array([7, 23, 26], np.uint8)[scene(1)[1]].repeat(2, 1))
+    dataset = open_dataset(tmp_path, LABELLED)
+    survey(dataset)
+    assert "1 GTA5 labels differ in size from their images, and are resized to them: 00002." in capsys.readouterr().err
+    np.testing.assert_array_equal(dataset.read(1).label, np.array([ROAD, SKY, CAR])[scene(1)[1]])
+    batch = Crops(replace(dataset, frames=dataset.frames[1:2]), "source", 32).batch(0, 0, 8)
+    np.testing.assert_array_equal(batch["source_label"] == CAR, batch["source_image"][:, 0] > 200)
+
+
+@pytest.mark.parametrize(
+    ("build", "stored", "trained"),
+    [
+        (gta5, (1052, 1914), (720, 1280)),
+        (gta5, (1052, 1957), (720, 1280)),
+        (gta5, (48, 64), (48, 64)),
+        (cityscapes, (1024, 2048), (512, 1024)),
+        (acdc, (1080, 1920), (540, 960)),
+        (synthia, (760, 1280), (760, 1280)),
+        (selma, (640, 1280), (640, 1280)),
+    ],
+)
+def test_the_papers_sizes_whatever_is_asked_for_own_data(tmp_path, build, stored, trained):
+    build(tmp_path)
+    dataset = open_dataset(tmp_path, replace(LABELLED, short_side=20, classes=Classes.numbered(2)))
+    assert [part.shape(stored) for part in parts_of(dataset)] == [(*trained, 3), trained]
+    assert dataset.classes.things == (6, 7, 11, 12, 13, 14, 15, 16, 17, 18)
+
+
+def test_a_colourised_label_is_no_benchmark_label(tmp_path):
+    dataset = open_dataset(selma(tmp_path), LABELLED)
+    write(dataset.frames[0].label, np.array(CITYSCAPES.colours, np.uint8)[scene(0)[1]])
+    with pytest.raises(SegfastError, match="colour picture of a label"):
+        survey(dataset)
+
+
+def test_synthias_labels_cut_to_eight_bits_are_refused(tmp_path):
+    for path in (synthia(tmp_path) / "GT/LABELS").iterdir():
+        write(path, np.array(Image.open(path)))
+    with pytest.raises(SegfastError, match=r"Every pixel .* is ignored"):
+        survey(open_dataset(tmp_path, LABELLED))

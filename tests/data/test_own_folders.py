@@ -1,3 +1,6 @@
+import unicodedata
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,6 +12,7 @@ from segfast.data import depth, images
 from segfast.data.labels import read_own_label
 from segfast.data.layouts import open_dataset
 from segfast.data.request import Request
+from segfast.data.sampling import Crops
 from segfast.data.survey import survey
 from segfast.errors import SegfastError
 from tests.support.builders import NAMES, own_folder, scene, write
@@ -159,3 +163,86 @@ def test_an_image_past_the_limit(tmp_path):
     Image.new("1", (8193, 8192)).save(tmp_path / "a.png")
     with pytest.raises(SegfastError, match="limit of 8192×8192"):
         images.read_image(tmp_path / "a.png")
+
+
+@pytest.mark.parametrize(
+    ("suffix", "mode"),
+    [
+        *((suffix, "RGB") for suffix in images.IMAGE_SUFFIXES if suffix in Image.registered_extensions()),
+        *((".png", mode) for mode in ("RGBA", "P", "L", "LA", "1")),
+        *((".tif", mode) for mode in ("CMYK", "YCbCr", "P")),
+        (".jpg", "CMYK"),
+        (".jpg", "L"),
+    ],
+)
+def test_each_format_and_mode(tmp_path, suffix, mode):
+    grey = mode in ("L", "LA", "1")
+    image = np.array([(255, 255, 255), (0, 0, 0)] if grey else [(204, 51, 0), (0, 102, 255)], np.uint8)[None]
+    image = image.repeat(32, 0).repeat(32, 1)
+    Image.fromarray(image).convert(mode).save(tmp_path / f"a{suffix}")
+    found = open_dataset(tmp_path, Request("train")).read(0).image
+    np.testing.assert_allclose(found[16, 16::32], image[16, 16::32], atol=4)  # some formats are lossy
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".pgm"])
+def test_sixteen_bit_photographs(tmp_path, suffix):
+    grey = scene(0)[0][..., 0]
+    np.testing.assert_array_equal(
+        images.read_image(write(tmp_path / f"a{suffix}", grey * np.uint16(257)))[..., 1], grey
+    )
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+@pytest.mark.parametrize("orientation", [3, 6, 8])
+def test_labels_and_depth_are_turned_by_their_own_tags(tmp_path, suffix, orientation):
+    exif, (image, label, millimetres) = Image.Exif(), scene(0)
+    exif[0x0112] = orientation
+    for folder, array in (("images", image), ("labels", label), ("depth", millimetres)):
+        (tmp_path / folder).mkdir()
+        stored = np.rot90(array, {3: 2, 6: 1, 8: 3}[orientation])
+        Image.fromarray(stored).save(tmp_path / folder / f"a{suffix}", exif=exif)
+    found = open_dataset(tmp_path, replace(EVERYTHING, depth_unit="m")).read(0)
+    for plane, expected in zip(found, (image, label, millimetres), strict=True):
+        np.testing.assert_array_equal(plane, expected)
+
+
+@given(st.text(st.characters(exclude_categories=["C"], exclude_characters="/"), min_size=1, max_size=20))
+def test_any_file_name(tmp_path_factory, text):
+    root, stem = tmp_path_factory.mktemp("names"), f"é{text}"
+    write(root / "Images" / f"{unicodedata.normalize('NFD', stem)}.png", scene(0)[0])
+    write(root / "Labels" / f"{unicodedata.normalize('NFC', stem)}.png", scene(0)[1])
+    found = survey(open_dataset(root, Request("train", labels=True, cache=root / "cache")))
+    assert found.label_counts.sum() == 48 * 64 and not found.notes
+
+
+def test_frames_of_mixed_sizes_make_one_batch(tmp_path):
+    for index, size in enumerate([(20, 20), (48, 64), (101, 37)]):
+        for folder, array in zip(("images", "labels"), scene(index, size), strict=False):
+            write(tmp_path / folder / f"{index}.png", array)
+    batch = Crops(open_dataset(tmp_path, Request("train", labels=True)), "source", 40).batch(0, 0, 3)
+    assert sorted(batch["source_inside"].sum((1, 2)).tolist()) == [400, 40 * 37, 1600]
+
+
+def test_links_are_followed_but_not_in_circles(tmp_path):
+    (root := own_folder(tmp_path / "a") / "images").joinpath("up").symlink_to(root)
+    (root / "more").symlink_to(own_folder(tmp_path / "b") / "images")
+    assert len(open_dataset(root, Request("train"))) == 8
+
+
+def test_a_folder_of_datasets_is_not_taken_for_photographs(tmp_path):
+    own_folder(tmp_path / "splits" / "train")
+    with pytest.raises(SegfastError, match=r"holds one.*splits/train"):
+        open_dataset(tmp_path, Request("train"))
+
+
+@pytest.mark.parametrize(
+    "name", ["images/0.jpg", "images/0.tif", "labels/0.png", "labels/0.tif", "depth/0.png", "depth/0.tif"]
+)
+def test_a_truncated_file_of_any_kind(tmp_path, name):
+    folder = name.partition("/")[0]
+    array = dict(zip(("images", "labels", "depth"), scene(0), strict=True))[folder]
+    (own_folder(tmp_path) / folder / "0.png").unlink()
+    data = write(tmp_path / name, array).read_bytes()
+    (tmp_path / name).write_bytes(data[: len(data) * 2 // 3])
+    with pytest.raises(SegfastError, match=f"{name} cannot be read"):
+        survey(open_dataset(tmp_path, EVERYTHING))

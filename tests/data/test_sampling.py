@@ -1,18 +1,24 @@
 from collections import Counter
+from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.functional import interpolate
 
+from segfast.data import sampling
 from segfast.data.dataset import Pixels
 from segfast.data.geometry import Crop, resize, working_size
+from segfast.data.labels import count_values
 from segfast.data.layouts import open_dataset
 from segfast.data.rare_classes import RareClasses
 from segfast.data.request import Request
 from segfast.data.sampling import Batches, Crops
 from segfast.data.survey import survey
+from tests.support.benchmark_files import acdc
 from tests.support.builders import cityscapes, own_folder, write
 
 
@@ -104,3 +110,37 @@ def test_a_class_that_is_always_tiny_still_reaches_the_crops(tmp_path):
     batch = Crops(dataset, "source", 40, rare_classes=RareClasses(dataset, survey(dataset), 3)).batch(0, 0, 8)
     assert (batch["source_image"] == 6).all()
     assert (batch["source_label"] == 2).flatten(1).any(1).all()
+
+
+@given(seed=st.integers(0, 999), scale=st.floats(0.5, 2), side=st.integers(1, 90))
+def test_resizing_only_the_crop_is_cropping_the_resized_frame(seed, scale, side):
+    random = np.random.default_rng(seed)
+    image = random.integers(256, size=(41, 67, 3), dtype=np.uint8)
+    size = working_size(image.shape[:2], None, scale)
+    crop = Crop.draw(size, side, random)
+    whole = interpolate(torch.from_numpy(image).permute(2, 0, 1)[None].double(), size, mode="bilinear")[0].numpy()
+    window = whole[:, crop.top : crop.top + side, crop.left : crop.left + side][..., :: -1 if crop.flip else 1]
+    expected = np.pad(window, [(0, 0), *((0, side - length) for length in crop.covered)], "symmetric")
+    # OpenCV 4 rounds positions to 1/32 of a pixel.
+    allowed = 1 if int(cv2.__version__.partition(".")[0]) >= 5 else 1 + 2 * 255 / 64
+    np.testing.assert_allclose(crop.arrays(Pixels(image, None, None), (0, 0))["image"], expected, atol=allowed)
+
+
+def test_acdc_keeps_the_bands_of_the_papers_crop(tmp_path):
+    dataset = open_dataset(acdc(tmp_path), Request("train"))
+    write(dataset.frames[0].image, np.zeros((1080, 1920, 3), np.uint8))
+    rows = Crops(replace(dataset, frames=dataset.frames[:1]), "target", 512).batch(0, 0, 4)["target_trusted_rows"]
+    assert rows.tolist() == [[False] * 15 + [True] * 377 + [False] * 120] * 4
+
+
+def test_an_epoch_is_shuffled_once_and_not_for_each_crop(tmp_path, monkeypatch):
+    dataset, purposes = labelled(tmp_path, [np.eye(8, dtype=np.uint8)]), []
+    monkeypatch.setattr(sampling, "random_for", lambda *key: purposes.append(key[2]) or np.random.default_rng(0))
+    Crops(replace(dataset, frames=dataset.frames * 25_000), "source", 8).batch(0, 0, 20)
+    assert purposes.count("source order") == 1
+
+
+def test_pixels_are_counted_exactly_past_float32():
+    label = np.zeros((5001, 5001), np.uint8)
+    label[-1, -2:] = 255
+    assert count_values(label).tolist() == [5001**2 - 2, *[0] * 254, 2]

@@ -1,0 +1,103 @@
+"""The loader on two cores, from Cityscapes-sized files: crops from a warm cache against decoding each time.
+
+A crop's time is in milliseconds, so 5 is 200 crops a second.
+"""
+
+import os
+import shutil
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+from torch.utils.data import DataLoader
+
+from segfast.data.benchmarks import CITYSCAPES_IDS
+from segfast.data.layouts import open_dataset
+from segfast.data.rare_classes import RareClasses
+from segfast.data.request import Request
+from segfast.data.sampling import Batches, Crops
+from segfast.data.scenes import PAINTS, Street
+from segfast.data.survey import survey
+from segfast.training.styles import SEGFORMER_SCALES
+from tests.support.builders import write
+
+FRAMES, CORES, CROP, BATCH = 16, 2, 512, 2
+STREET_IDS = np.array([list(CITYSCAPES_IDS).index(index) for index in (0, 1, 2, 8, 10, 13, 11)], np.uint8)
+assert len(STREET_IDS) == len(PAINTS)
+
+
+@pytest.fixture(scope="module")
+def cityscapes(tmp_path_factory):
+    """Generated streets, with enough grain to make each image about as large a file as a real one."""
+    root, random = tmp_path_factory.mktemp("cityscapes"), np.random.default_rng(0)
+    for index in range(FRAMES):
+        street, stem = Street(random, dusk=False), f"train/aachen/aachen_{index:06}_000019"
+        image, metres = (cv2.resize(plane, (2048, 1024)) for plane in (street.image, street.metres))
+        label = cv2.resize(STREET_IDS[street.label], (2048, 1024), interpolation=cv2.INTER_NEAREST)
+        image += random.normal(0, 0.8, image.shape)
+        disparity = 16 * np.round(16 * 473.6 / metres + random.normal(0, 0.5, metres.shape)).clip(0, 2016) + 1
+        write(root / "leftImg8bit" / f"{stem}_leftImg8bit.png", image.clip(0, 255).astype(np.uint8))
+        write(root / "gtFine" / f"{stem}_gtFine_labelIds.png", label)
+        write(root / "disparity" / f"{stem}_disparity.png", disparity.astype(np.uint16))
+    return root
+
+
+@pytest.fixture(autouse=True)
+def _two_cores():
+    if not hasattr(os, "sched_getaffinity"):
+        pytest.skip("needs to choose its cores")
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(cores)[:CORES])
+    yield
+    os.sched_setaffinity(0, cores)
+
+
+def memcdt_crops(root, cache):
+    source = open_dataset(root, Request("train", labels=True, cache=cache))
+    rare_classes = RareClasses(source, survey(source, keep_pixels=True), len(source.classes))
+    target = replace(source, read_label=None)
+    return Crops(source, "source", CROP, rare_classes=rare_classes), Crops(target, "target", CROP)
+
+
+def scaled_rgbd_crops(root, cache):
+    source = open_dataset(root, Request("train", labels=True, depth=True, cache=cache))
+    survey(source, keep_pixels=True)
+    return (Crops(source, "source", CROP, SEGFORMER_SCALES),)
+
+
+def one_thread(worker):
+    cv2.setNumThreads(0)
+
+
+@pytest.mark.parametrize("contender", ["segfast", "plain"])
+@pytest.mark.parametrize("make_crops", [memcdt_crops, scaled_rgbd_crops])
+def test_crops(measure, tmp_path, cityscapes, make_crops, contender):
+    """Through worker processes, as in training. Plain is `--cache off`."""
+    crops = make_crops(cityscapes, tmp_path if contender == "segfast" else None)
+    steps = 100 if contender == "segfast" else 8
+    loader = DataLoader(
+        Batches(crops, {}, BATCH, seed=0),
+        None,
+        sampler=range(steps),
+        num_workers=CORES,
+        worker_init_fn=one_thread,
+        persistent_workers=True,
+    )
+    case = f"loader, one of {make_crops.__name__.replace('_', ' ')}"
+    measure(case, contender, lambda: sum(1 for _ in loader), calls=steps * BATCH * len(crops))
+
+
+@pytest.mark.parametrize("contender", ["segfast", "plain"])
+@pytest.mark.parametrize("start", ["first", "second"])
+def test_start(measure, tmp_path, cityscapes, start, contender):
+    """The check of every file before step one. At a first start it also builds the cache."""
+    cache = tmp_path / "cache"
+    request = Request("train", labels=True, depth=True, cache=cache if contender == "segfast" else None)
+
+    def run():
+        if start == "first":
+            shutil.rmtree(cache, ignore_errors=True)
+        survey(open_dataset(cityscapes, request), keep_pixels=True)
+
+    measure(f"loader, {start} start, one RGB-D frame", contender, run, calls=FRAMES)

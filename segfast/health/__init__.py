@@ -1,0 +1,1 @@
+"""What `segfast check DATA` shows of a dataset."""

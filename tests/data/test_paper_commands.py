@@ -1,0 +1,44 @@
+"""The commands in docs/benchmarks.md, at a small size on mock files."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import segfast as library
+from segfast.classes import CITYSCAPES
+from tests.support.benchmark_files import acdc, gta5
+from tests.support.builders import cityscapes, segfast, selma, synthia
+
+PAGE = Path(__file__).parents[2] / "docs" / "benchmarks.md"
+COMMANDS = re.findall(r"^segfast (train .*)$", PAGE.read_text().replace("\\\n", ""), re.MULTILINE)
+BUILDERS = {"cityscapes": cityscapes, "gta": gta5, "synthia": synthia, "selma": selma, "acdc": acdc}
+SMALL = {"encoder": "mit_tiny", "head_width": 16, "init": "random", "steps": 2, "crop": 32, "device": "cpu"}
+
+
+def test_the_page_has_each_papers_benchmarks():
+    pairs = [re.search(r"--recipe (\S+) --source data/(\S+) --target data/(\S+)", line).groups() for line in COMMANDS]
+    assert pairs == [
+        ("memcdt", "gta", "cityscapes"),
+        ("memcdt", "synthia", "cityscapes"),
+        ("memcdt", "cityscapes", "acdc"),
+        ("misfit", "synthia", "cityscapes"),
+        ("misfit", "selma", "cityscapes"),
+    ]
+
+
+@pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.rpartition("/")[2])
+def test_a_papers_command(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    for name in set(re.findall(r"data/(\w+)", command)):
+        BUILDERS[name](tmp_path / "data" / name)
+    words = shlex.split(command)
+    segfast(*words, **SMALL, cache=tmp_path / "cache")
+
+    run = tmp_path / words[words.index("--out") + 1]
+    config = library.load(run).config
+    assert (config.classes, config.short_side) == (CITYSCAPES, 540 if "acdc" in command else 512)
+    assert config.near == (3.75 if "misfit" in command else None)
+    assert {"miou", "miou_16", "miou_13"} <= set(json.loads((run / "scores.json").read_text()))
