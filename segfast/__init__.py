@@ -1,16 +1,19 @@
 """SegFormer, trained and run for domain adaptation on fused kernels."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .inference.predictor import Predictor
     from .models.loading import load
 
-__all__ = ["load"]
+__all__ = ["Predictor", "load"]
+
+_MODULES = {"Predictor": ".inference.predictor", "load": ".models.loading"}
 
 
 def __getattr__(name: str) -> Any:
-    if name != "load":
+    """PyTorch takes a second to import, which --help should not wait for."""
+    if name not in _MODULES:
         raise AttributeError(f"module 'segfast' has no attribute {name!r}")
-    from .models.loading import load  # PyTorch takes a second to import, which --help should not wait for
-
-    return load
+    return getattr(import_module(_MODULES[name], __name__), name)

@@ -1,16 +1,21 @@
-"""Masks as files and as pictures."""
+"""Masks as pictures."""
 
 import colorsys
+import math
 from pathlib import Path
 
+import cv2
 import numpy as np
-from PIL import Image, ImageDraw, PngImagePlugin
+from PIL import Image, ImageDraw, ImageFont
 
 from ..classes import Classes
 from ..data.dataset import Array
+from ..errors import SegfastError
 
-SOFTWARE = "segfast"  # marks a file as a prediction, which a later one may replace
 CAPTION_HEIGHT = 18
+LEGEND_ROW = 24  # pixels
+LEGEND_ROWS = 32  # to a column
+MAX_NAME = 40
 
 
 def palette(classes: Classes) -> Array:
@@ -21,20 +26,38 @@ def palette(classes: Classes) -> Array:
     return colours
 
 
+def blend(image: Array, mask: Array, colours: Array) -> Array:
+    """Half the image and half its classes' colours. `colours` is a `palette`."""
+    return cv2.addWeighted(image, 0.5, cv2.applyColorMap(mask, colours[:, None]), 0.5, 0)
+
+
 def overlay(image: Array, mask: Array, classes: Classes) -> Image.Image:
-    return Image.fromarray(image // 2 + palette(classes)[mask] // 2)
+    """(H, W, 3) uint8 RGB under (H, W) class ids."""
+    if mask.shape != image.shape[:2]:
+        raise SegfastError(f"The mask is {mask.shape} and the image {image.shape[:2]}. Give both one size.")
+    return Image.fromarray(blend(image, mask.astype(np.uint8, copy=False), palette(classes)))
 
 
-def save_mask(mask: Array, path: Path) -> None:
-    """Grey, not a palette, so that every image library reads back the ids."""
-    info = PngImagePlugin.PngInfo()
-    info.add_text("Software", SOFTWARE)
-    Image.fromarray(mask).save(path, pnginfo=info)
+def legend(classes: Classes) -> Image.Image:
+    """Each class's colour, id and name."""
+    from matplotlib import get_data_path  # its font has more alphabets than Pillow's own
+
+    font = ImageFont.truetype(Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), LEGEND_ROW - 8)
+    texts = [f"{class_id}  {short_name(name)}" for class_id, name in enumerate(classes.names)]
+    width, rows = 2 * LEGEND_ROW + int(max(map(font.getlength, texts))), min(len(texts), LEGEND_ROWS)
+    picture = Image.new("RGB", (width * math.ceil(len(texts) / rows), LEGEND_ROW * rows), "white")
+    draw = ImageDraw.Draw(picture)
+    for class_id, (text, colour) in enumerate(zip(texts, palette(classes).tolist(), strict=False)):
+        left, top = class_id // rows * width, class_id % rows * LEGEND_ROW
+        draw.rectangle((left + 3, top + 3, left + LEGEND_ROW - 4, top + LEGEND_ROW - 4), tuple(colour), "black")
+        draw.text((left + LEGEND_ROW + 4, top + LEGEND_ROW // 2), text, "black", font, anchor="lm")
+    return picture
 
 
-def is_prediction(path: Path) -> bool:
-    with Image.open(path) as image:
-        return image.info.get("Software") == SOFTWARE
+def short_name(name: str) -> str:
+    """One line that fits beside a picture."""
+    line = " ".join(name.split())
+    return line if len(line) <= MAX_NAME else f"{line[: MAX_NAME - 1]}…"
 
 
 def contact_sheet(columns: dict[str, list[Array]], zoom: int = 2) -> Image.Image:

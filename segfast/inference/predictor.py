@@ -1,75 +1,146 @@
 """One path from a frame to a mask, so that what is scored is what is saved."""
 
-from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
-from ..classes import IGNORE
-from ..console import track
-from ..data.dataset import Array, Dataset, Frame, Pixels
-from ..data.geometry import resize, working_size
+from ..classes import IGNORE, Classes
+from ..data.dataset import Array, Dataset, Pixels
+from ..data.geometry import Size, resize, working_size
+from ..data.images import opened
 from ..data.survey import check_depth_scale
 from ..errors import SegfastError
 from ..methods.losses import upsampled
+from ..models.loading import load
 from ..models.segmenter import Segmenter
-from ..runtime import Runtime
+from ..runtime import DTYPES, Runtime, for_inference
+from . import pictures
+from .given import GivenImage, as_pixels, as_rgb
+from .network import Network
+from .threads import overlapped
+from .views import Views
 
-READ_AHEAD = 4
+R = TypeVar("R")
+
 MAX_UPSAMPLED_VALUES = 2**26  # a larger mask is found a few classes at a time
+MAX_BATCH_PIXELS = 2**26  # of the frames at their own size, however small the model sees them
 
 
 @dataclass(frozen=True)
+class _Sized:
+    pixels: Pixels
+    shrunk: Pixels  # as the model sees them
+
+    @property
+    def sizes(self) -> tuple[Size, Size]:
+        return self.pixels.image.shape[:2], self.shrunk.image.shape[:2]
+
+
 class Predictor:
-    model: Segmenter
-    runtime: Runtime
+    """Takes `model` over: it is moved to the runtime's device, put in eval mode and cast to its precision."""
 
-    def __post_init__(self) -> None:
-        if not 2 <= (count := len(self.model.config.classes)) <= IGNORE:
+    def __init__(self, model: Segmenter, runtime: Runtime, views: Views | None = None) -> None:
+        if not 2 <= (count := len(model.config.classes)) <= IGNORE:
             raise SegfastError(f"This model has {count} outputs, but masks need 2 to {IGNORE} classes.")
-        self.model.to(self.runtime.device)
+        self.model, self.runtime, self.views = model, runtime, views or Views()
+        self._network = Network(model, runtime, self.views)
 
-    def masks(self, dataset: Dataset, description: str) -> Iterator[tuple[Frame, Pixels, Array]]:
-        scale_is_checked = False
-        for frame, pixels in zip(dataset.frames, track(_read_ahead(dataset), description, len(dataset)), strict=True):
-            if pixels.depth is not None and self.model.config.near and not scale_is_checked:
-                valid = pixels.depth[pixels.depth > 0]
-                check_depth_scale(dataset, valid, self.model.config.near)
-                scale_is_checked = valid.size > 0
-            yield frame, pixels, self.mask(pixels, dataset.short_side or self.model.config.short_side)
+    @staticmethod
+    def load(path_or_hub_name: str | Path, device: str = "auto", precision: str = "auto", **views: Any) -> "Predictor":
+        """The arguments are the options of `segfast predict`."""
+        if precision not in ("auto", *DTYPES):
+            raise SegfastError(f"precision must be one of auto, {', '.join(DTYPES)}, not {precision!r}.")
+        return Predictor(load(path_or_hub_name), for_inference(device, precision), Views(**views))
 
-    @torch.inference_mode()
+    @property
+    def classes(self) -> Classes:
+        return self.model.config.classes
+
+    def __call__(self, image: GivenImage, metres: Array | None = None) -> Array:
+        """A file, a Pillow image or (H, W, 3) uint8 RGB -> (H, W) uint8 class ids. RGB-D models need `metres`."""
+        return self.mask(as_pixels(image, metres, self.model.config.takes_depth), self.short_side())
+
+    def overlay(self, image: GivenImage, mask: Array) -> Image.Image:
+        return pictures.overlay(as_rgb(image), mask, self.classes)
+
+    def short_side(self, dataset: Dataset | None = None) -> int | None:
+        return self.views.short_side or (dataset.short_side if dataset else None) or self.model.config.short_side
+
     def mask(self, pixels: Pixels, short_side: int | None) -> Array:
         """uint8 class ids at the image's own size."""
-        size = pixels.image.shape[:2]
-        image, _, metres = resize(pixels._replace(label=None), working_size(size, short_side))
-        images = self.model.normalise(self._tensor(image)[None].permute(0, 3, 1, 2))
-        depth = None if metres is None else self.model.inverse_depth(self._tensor(metres)[None, None])
-        with self.runtime.autocast():
-            logits = self.model(images, depth)
-        return _upsampled_argmax(logits, size).cpu().numpy()
+        return self._start([_sized(pixels, short_side)]).cpu().numpy()[0]
 
-    def _tensor(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(self.runtime.device)
+    def map(self, finish: Callable[[int, Pixels, Array], R], datasets: Sequence[Dataset]) -> Iterator[R]:
+        """`finish(number, pixels, mask)` for every frame, in order. It runs on threads, as does decoding."""
+        numbered = ((number, *masked) for number, masked in enumerate(self._masks(datasets)))
+        return overlapped(lambda frame: finish(*frame), numbered, lambda frame: frame[2].size)
+
+    def _masks(self, datasets: Sequence[Dataset]) -> Iterator[tuple[Pixels, Array]]:
+        """The device works on one batch while the next is gathered."""
+        running: tuple[list[Pixels], Tensor] | None = None
+        for batch in self._batches(self._read(datasets)):
+            finished = _collected(*running) if running else ()
+            running = [frame.pixels for frame in batch], self._start(batch)
+            yield from finished
+        if running:
+            yield from _collected(*running)
+
+    def _read(self, datasets: Sequence[Dataset]) -> Iterator[_Sized]:
+        def read(place: tuple[Dataset, int]) -> tuple[Dataset, _Sized]:
+            dataset, index = place
+            return dataset, _sized(dataset.read(index), self.short_side(dataset))
+
+        checked, near = None, self.model.config.near
+        places = ((dataset, index) for dataset in datasets for index in range(len(dataset)))
+        for dataset, frame in overlapped(read, places, _stored_pixels):
+            if near and dataset is not checked and (metres := frame.shrunk.depth) is not None:
+                valid = metres[metres > 0]
+                check_depth_scale(dataset, valid, near)
+                checked = dataset if valid.size else None
+            yield frame
+
+    def _batches(self, frames: Iterable[_Sized]) -> Iterator[list[_Sized]]:
+        """Only neighbours of one size share a batch, because padding would change what attention sees."""
+        for ((height, width), shrunk), alike in groupby(frames, lambda frame: frame.sizes):
+            count = min(self._network.batch_size(*shrunk), max(1, MAX_BATCH_PIXELS // (height * width)))
+            while batch := list(islice(alike, count)):
+                yield batch
+
+    @torch.inference_mode()
+    def _start(self, frames: list[_Sized]) -> Tensor:
+        """(batch, H, W) masks, which the device may still be working on."""
+        planes = {"image": [frame.shrunk.image for frame in frames]}
+        if metres := [frame.shrunk.depth for frame in frames if frame.shrunk.depth is not None]:
+            planes["metres"] = metres
+        batch = {name: torch.from_numpy(np.stack(arrays)).to(self.runtime.device) for name, arrays in planes.items()}
+        return _upsampled_argmax(self._network.logits(batch), frames[0].sizes[0])
+
+
+def _stored_pixels(place: tuple[Dataset, int]) -> int:
+    dataset, index = place
+    with opened(dataset.frames[index].image) as image:
+        return image.width * image.height
+
+
+def _sized(pixels: Pixels, short_side: int | None) -> _Sized:
+    return _Sized(pixels, resize(pixels._replace(label=None), working_size(pixels.image.shape[:2], short_side)))
+
+
+def _collected(frames: list[Pixels], masks: Tensor) -> Iterable[tuple[Pixels, Array]]:
+    return zip(frames, masks.cpu().numpy(), strict=True)
 
 
 def _upsampled_argmax(logits: Tensor, size: tuple[int, int]) -> Tensor:
-    step = max(1, MAX_UPSAMPLED_VALUES // (size[0] * size[1]))
-    best, ids = upsampled(logits[:, :step], size)[0].max(0)
+    step = max(1, MAX_UPSAMPLED_VALUES // (len(logits) * size[0] * size[1]))
+    best, ids = upsampled(logits[:, :step], size).max(1)
     for first in range(step, logits.shape[1], step):
-        scores, others = upsampled(logits[:, first : first + step], size)[0].max(0)
+        scores, others = upsampled(logits[:, first : first + step], size).max(1)
         best, ids = torch.maximum(best, scores), torch.where(scores > best, first + others, ids)
     return ids.to(torch.uint8)
-
-
-def _read_ahead(dataset: Dataset) -> Iterator[Pixels]:
-    with ThreadPoolExecutor(READ_AHEAD) as pool:
-        waiting: deque[Future[Pixels]] = deque()
-        for index in range(len(dataset)):
-            waiting.append(pool.submit(dataset.read, index))
-            if len(waiting) > READ_AHEAD:
-                yield waiting.popleft().result()
-        yield from (future.result() for future in waiting)

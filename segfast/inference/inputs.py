@@ -1,0 +1,34 @@
+"""The datasets that a command reads, and keeping its outputs off them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from ..data.dataset import Dataset
+from ..data.layouts import open_dataset
+from ..data.request import Request
+from ..errors import SegfastError
+
+
+def open_input(path: Path, request: Request, split: Literal["train", "val", "test"] | None) -> Dataset:
+    """`split` is the user's choice over the request's, and so must exist."""
+    dataset = open_dataset(path, replace(request, split=split or request.split))
+    if split and not dataset.split:
+        raise SegfastError(f"{path} has no splits. Leave --split out, and name the folder of the one that you want.")
+    return dataset
+
+
+def check_not_inputs(paths: Sequence[Path], datasets: Sequence[Dataset], option: str) -> None:
+    """Files are compared by identity, which sees through links and spellings."""
+    if not (outputs := {_identity(path): path for path in paths if path.exists()}):
+        return
+    for frame in (frame for dataset in datasets for frame in dataset.frames):
+        for path in (frame.image, frame.label, frame.depth):
+            if path and path.exists() and (output := outputs.get(_identity(path))):
+                raise SegfastError(f"{output} is part of the input, and would be overwritten. Choose another {option}.")
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino

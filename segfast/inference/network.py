@@ -1,0 +1,68 @@
+"""The one place where the model is called: from a batch of 8-bit images to logits."""
+
+from functools import partial
+from itertools import chain
+
+import torch
+from torch import Tensor
+
+from ..models.segmenter import Segmenter
+from ..runtime import Runtime
+from .views import CELL, Views, cells
+
+Batch = dict[str, Tensor]  # "image": (batch, H, W, 3) uint8; for an RGB-D model, "metres": (batch, H, W)
+
+# A GPU needs several frames to fill it. A CPU is quickest while the activations stay in its caches.
+GPU_BATCH_PIXELS = 8 * 512 * 1024
+CPU_BATCH_PIXELS = 256 * 512
+MAX_BATCH = 16
+
+
+class Network:
+    def __init__(self, model: Segmenter, runtime: Runtime, views: Views) -> None:
+        self.views = views
+        self.batch_pixels = GPU_BATCH_PIXELS if runtime.device.type == "cuda" else CPU_BATCH_PIXELS
+        model.to(runtime.device).eval()
+        self.forward = partial(_forward, model, runtime, views.flip)
+
+    def batch_size(self, height: int, width: int) -> int:
+        fitting = self.batch_pixels // (height * width * (1 + self.views.flip))
+        return self.views.batch_size or min(max(1, fitting), MAX_BATCH)
+
+    def logits(self, batch: Batch) -> Tensor:
+        """(batch, classes, H / 4, W / 4), good until the next call. Where windows overlap, their mean."""
+        frames, height, width, _ = batch["image"].shape
+        windows = self.views.windows(height, width)
+        if len(windows) == 1:
+            return self.forward(batch)["logits"]
+
+        at_once = max(1, self.batch_size(*(span.stop for span in windows[0])) // frames)
+        groups = (windows[first : first + at_once] for first in range(0, len(windows), at_once))
+        parts = chain.from_iterable(self.forward(_cut(batch, group))["logits"].split(frames) for group in groups)
+        # Windows are joined at the logits' own stride, in a sixteenth of the memory.
+        counts = torch.zeros(cells(height), cells(width), device=batch["image"].device)
+        total = None
+        for window, part in zip(windows, parts, strict=True):
+            rows, columns = (slice(span.start // CELL, cells(span.stop)) for span in window)
+            total = counts.new_zeros(*part.shape[:2], *counts.shape) if total is None else total
+            total[:, :, rows, columns] += part
+            counts[rows, columns] += 1
+        assert total is not None
+        return total.div_(counts)
+
+
+def _cut(batch: Batch, windows: list[tuple[slice, slice]]) -> Batch:
+    return {name: torch.cat([planes[:, rows, columns] for rows, columns in windows]) for name, planes in batch.items()}
+
+
+def _forward(model: Segmenter, runtime: Runtime, flip: bool, batch: Batch) -> dict[str, Tensor]:
+    if flip:
+        batch = {name: torch.cat([planes, planes.flip(2)]) for name, planes in batch.items()}
+    images = model.normalise(batch["image"].permute(0, 3, 1, 2))
+    depth = model.inverse_depth(batch["metres"][:, None]) if "metres" in batch else None
+    with runtime.autocast():
+        logits = model(images, depth)
+    if flip:
+        straight, mirrored = logits.float().chunk(2)
+        logits = (straight + mirrored.flip(3)) / 2
+    return {"logits": logits}

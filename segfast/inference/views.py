@@ -1,0 +1,50 @@
+"""How the model is shown a frame: at what size, whole or by windows, and whether mirrored as well."""
+
+from argparse import Namespace
+from dataclasses import dataclass
+from itertools import product
+
+from ..errors import SegfastError
+from ..options import flag, given_options, number, option
+
+CELL = 4  # pixels to one logit, each way
+MAX_WHOLE_PIXELS = 4096 * 2048  # attention's cost grows with the square of this
+LARGE_FRAME_WINDOW = 1024
+
+
+@dataclass(frozen=True)
+class Views:
+    short_side: int | None = option(
+        number(int, 1), "shrink larger images to this shorter side (default: the benchmark's, or the model's)"
+    )
+    window: int | None = option(number(int, 32), "side of a sliding window (default: whole images, to 4096×2048)")
+    stride: int | None = option(number(int, 1), "pixels from one window to the next (default: 3/4 of --window)")
+    flip: bool = option(flag, "average with the mirrored image's logits", False)
+    batch_size: int | None = option(number(int, 1), "images or windows at a time (default: by their size)")
+
+    def __post_init__(self) -> None:
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        given_options(Views, Namespace(**given))  # holds a Python caller to the options' ranges
+        if self.stride and self.stride > (self.window or 0):
+            raise SegfastError(f"--stride {self.stride} needs a --window at least as large, or pixels would be missed.")
+
+    def windows(self, height: int, width: int) -> list[tuple[slice, slice]]:
+        """Rows and columns of windows of one size that cover a frame. Each starts on a cell's edge."""
+        if self.window is None and height * width <= MAX_WHOLE_PIXELS:
+            return [(slice(0, height), slice(0, width))]
+        window = self.window or LARGE_FRAME_WINDOW
+        stride = self.stride or max(1, 3 * window // 4)
+        return list(product(_spans(height, window, stride), _spans(width, window, stride)))
+
+    def __str__(self) -> str:
+        return (f"windows of {self.window}" if self.window else "whole images") + ", flipped too" * self.flip
+
+
+def cells(pixels: int) -> int:
+    return -(-pixels // CELL)
+
+
+def _spans(length: int, window: int, stride: int) -> list[slice]:
+    """The last span ends with the frame, and sets the length of all: within a cell of `window`."""
+    last = CELL * max(0, cells(length) - cells(window))
+    return [slice(start, start + length - last) for start in (*range(0, last, CELL * cells(stride)), last)]
