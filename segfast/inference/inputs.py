@@ -5,18 +5,38 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+from ..console import messages
 from ..data.dataset import Dataset
-from ..data.layouts import open_dataset
+from ..data.faults import refuse
+from ..data.images import IMAGE_SUFFIXES
+from ..data.layouts import scan_dataset
 from ..data.request import Request
 from ..errors import SegfastError
 
 
 def open_input(path: Path, request: Request, split: Literal["train", "val", "test"] | None) -> Dataset:
     """`split` is the user's choice over the request's, and so must exist."""
-    dataset = open_dataset(path, replace(request, split=split or request.split))
+    dataset = scan_dataset(path, replace(request, split=split or request.split))
     if split and not dataset.split:
         raise SegfastError(f"{path} has no splits. Leave --split out, and name the folder of the one that you want.")
+    if any(fault.kind == "stem" for fault in dataset.faults) and not (request.labels or request.depth):
+        dataset = _with_namesakes(dataset)
+    refuse(dataset.faults)
+    for note in dataset.notes:
+        messages.print(note)
     return dataset
+
+
+def _with_namesakes(dataset: Dataset) -> Dataset:
+    """a.jpg beside a.png is no fault where no file has to pair with either."""
+    by_stem = {frame.image.with_suffix(""): frame for frame in dataset.frames}
+    frames = [
+        replace(frame, image=path)
+        for folder in dict.fromkeys(stem.parent for stem in by_stem)
+        for path in sorted(folder.iterdir())
+        if path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir() and (frame := by_stem.get(path.with_suffix("")))
+    ]
+    return replace(dataset, frames=tuple(frames), faults=tuple(each for each in dataset.faults if each.kind != "stem"))
 
 
 def check_not_inputs(paths: Sequence[Path], datasets: Sequence[Dataset], option: str) -> None:

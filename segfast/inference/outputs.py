@@ -11,6 +11,7 @@ import numpy as np
 from ..classes import Classes
 from ..console import track
 from ..data.dataset import Array, Dataset, Pixels
+from ..data.listing import subfolder
 from ..errors import SegfastError
 from ..files import replacing
 from . import encoding, pictures
@@ -75,7 +76,7 @@ class Outputs:
         for dataset in (each for each in datasets if each.root.is_dir()):
             read = {frame.image.parent for frame in dataset.frames}
             if dataset.layout == "folder":
-                read.add(images if (images := dataset.root / "images").is_dir() else dataset.root)
+                read.add(images if (images := subfolder(dataset.root, "images")).is_dir() else dataset.root)
             inside = any(path.is_relative_to(folder.resolve()) for folder in read for path in written)
             if inside or (self.folder.exists() and self.folder.samefile(dataset.root)):
                 raise SegfastError(f"{self.folder} is part of the input. Choose an --out beside it.")

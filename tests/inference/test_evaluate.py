@@ -127,6 +127,12 @@ def test_a_dataset_with_other_classes_is_refused(tmp_path, model):
         segfast("evaluate", model, tmp_path / "data")
 
 
+def test_two_images_for_one_label_are_refused(tmp_path, model):
+    write(own_folder(tmp_path / "data") / "images" / "0.jpg", scene(0)[0])
+    with pytest.raises(SystemExit, match="share a stem"):
+        segfast("evaluate", model, tmp_path / "data")
+
+
 def test_depth_in_another_unit_is_refused(tmp_path):
     storage.save(tiny_model(classes=3, fusion="key-swap"), tmp_path / "model.safetensors")
     (own_folder(tmp_path / "data") / "depth" / "unit.txt").write_text("m")

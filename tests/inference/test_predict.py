@@ -80,6 +80,21 @@ def test_each_of_several_inputs_gets_an_output_of_its_own(tmp_path, model):
         )
 
 
+def test_a_folder_may_hold_namesakes_and_what_is_passed_over_is_named(tmp_path, capsys, model):
+    sizes = {"a.jpg": (20, 30), "a.png": (21, 30), "sub/a.png": (22, 30)}
+    for name, size in sizes.items():
+        write(tmp_path / "in" / name, scene(0, size)[0])
+    (tmp_path / "in" / "b.heic").touch()
+    segfast("predict", model, tmp_path / "in", out=tmp_path / "out")
+    labels = tmp_path / "out" / "labels"
+    assert {name: Image.open(labels / name).height for name in files(labels)} == {
+        "a.jpg.png": 20,
+        "a.png.png": 21,
+        "sub/a.png": 22,
+    }
+    assert "b.heic" in capsys.readouterr().err
+
+
 PARTS = st.sampled_from(["a", "A", "a.png", "a.JPG", "a.png~2", "a.png.png", "\u00e9", "e\u0301"])
 
 
