@@ -14,7 +14,7 @@ Colour = tuple[int, int, int]
 
 _LINE = re.compile(
     r"(?P<name>.+?)"
-    r"(?:[\s,;:]+\(?(?P<colour>\d+(?:[\s,;]+\d+){2})\)?|[\s,;:]+#(?P<hex>[0-9a-f]{6}))?"
+    r"(?:[\s,;:]+\(?(?P<colour>\d+(?:\.0)?(?:[\s,;]+\d+(?:\.0)?){2})\)?|[\s,;:]+#(?P<hex>[0-9a-f]{6}))?"
     r"(?P<thing>[\s,;]+thing)?",
     re.IGNORECASE,
 )
@@ -54,6 +54,8 @@ def read_classes(path: Path) -> Classes:
         where, text = f"{path}, line {number}", " ".join(line.replace('"', "").split()).strip(",; ")
         if not text or text.startswith("#"):
             continue
+        if text.startswith("{") or text == "[":
+            raise SegfastError(f"{where}: this is rich text or JSON. Save the list as plain text, one class a line.")
         if len(text) > MAX_LINE or not (match := _LINE.fullmatch(text)):
             raise SegfastError(f"{where}: a class takes at most {MAX_LINE} characters.")
         name = match["name"]
@@ -63,7 +65,7 @@ def read_classes(path: Path) -> Classes:
         if colour and name.lower() == "ignore":
             ignored.append(colour)
             continue
-        if not name.isprintable() or re.search(r"^\d+[\s,;:.=]|[,;:=]\s*\d+$", name):
+        if not name.isprintable() or re.search(r"^\d+[\s,;:.=]|[,;:=]\s*\d+(\.\d+)?\)?$", name):
             raise SegfastError(
                 f"{where}: cannot read {line.strip()!r}. Write `name` or `name R,G,B`, with no id: "
                 "the order of the lines gives the ids."
@@ -83,7 +85,11 @@ def read_classes(path: Path) -> Classes:
 def _colour(match: re.Match[str], where: str) -> Colour | None:
     if not (match["hex"] or match["colour"]):
         return None
-    red, green, blue = bytes.fromhex(match["hex"]) if match["hex"] else map(int, re.findall(r"\d+", match["colour"]))
+    red, green, blue = (
+        bytes.fromhex(match["hex"])
+        if match["hex"]
+        else (int(float(part)) for part in re.split(r"[\s,;]+", match["colour"]))
+    )
     if max(red, green, blue) > 255:
         raise SegfastError(f"{where}: {match['colour']} is no colour. Each part runs from 0 to 255.")
     return red, green, blue

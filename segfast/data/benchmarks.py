@@ -109,7 +109,7 @@ def _is_gta5(frame: Frame, by_label: bool) -> bool:
     with suppress(SegfastError):  # a damaged file is reported with the others
         if by_label and frame.label and frame.label.name == frame.image.name:
             with opened(frame.label) as label:
-                palette = label.getpalette() or []
+                palette = label.palette.palette if label.palette else b""  # getpalette() would decode the file
             return all(tuple(palette[3 * index : 3 * index + 3]) == colour for index, colour in GTA5_PALETTE.items())
         with opened(frame.image) as image:
             return by_label or image.size in GTA5_SIZES

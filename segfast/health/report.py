@@ -31,7 +31,7 @@ def report(root: Path, request: Request, out: Path | None) -> None:
     for text in faults:
         _say(f"Fault: {text}")
     if faults:
-        raise SegfastError(f"{root} has {len(faults):,} fault{'s' * (len(faults) > 1)}. Mend and check again.")
+        raise SegfastError(f"{root} has {len(faults):,} fault{'s' * (len(faults) > 1)}, listed above.")
     _say("No faults.")
 
 

@@ -96,7 +96,7 @@ def _on_source(settings: Settings, crop: int) -> Plan:
     style = DomainStyle.read(settings.style_file) if settings.style_file else None
 
     # The target goes first: it is the smaller as a rule, so each of its frames repays its room in the cache more often.
-    in_target = None if target is None else examine(target, keep_pixels=settings.recipe in SELF_TRAINING)
+    in_target = None if target is None else examine(target, keep_pixels=True)
     found = examine(source, keep_pixels=True)
     if val is not None and not val.classes:
         val = _scan(settings, "val", depth, found.classes)

@@ -93,9 +93,8 @@ def test_batches_are_the_same_bits_with_the_cache_on_or_off(tmp_path, seed, side
 @pytest.mark.parametrize("recipe", ["memcdt", "misfit-pretrain"])
 def test_a_second_start_decodes_nothing(tmp_path, decoded, recipe):
     data = {role: own_folder(tmp_path / role) for role in ("source", "target", "val")}
-    style = {"style": "none"} if recipe == "misfit-pretrain" else {}
     model = {"encoder": "mit_tiny", "head": "segformer", "head_width": 16, "init": "random"}
-    settings = Settings(recipe, **data, **style, **model, crop=32, cache=str(tmp_path / "cache")).resolved()
+    settings = Settings(recipe, **data, **model, crop=32, cache=str(tmp_path / "cache")).resolved()
 
     def first_batch(settings):
         return pickle.loads(pickle.dumps(Batches(make_plan(settings).crops, {}, 4, seed=0)))[0]  # as for a worker
@@ -266,7 +265,7 @@ def test_a_quota_that_is_hit_is_given_back(tmp_path, monkeypatch, capsys):
 def test_a_cache_that_cannot_be_made_only_slows_the_run(tmp_path, capsys):
     (tmp_path / "file").touch()
     assert_as_without_cache(started(own_folder(tmp_path / "data"), tmp_path / "file"))
-    assert capsys.readouterr().err.count("cannot be written") > 0
+    assert capsys.readouterr().err.count("cannot be written") == 1
 
 
 def test_the_cache_is_placed_and_private(tmp_path, monkeypatch):

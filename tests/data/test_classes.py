@@ -16,6 +16,7 @@ def read(tmp_path, text, encoding="utf-8"):
         "\ufeff# mine\r\n\r\n road\t1 2 3 \r\ntraffic\xa0light  (250, 170, 30)  Thing\r\nignore #000000",
         "road,1,2,3,\ntraffic light,250,170,30,thing\nignore,0,0,0,\n,,,,\n",
         '"road","1","2","3"\n"traffic light","250,170,30","thing"\n"ignore","0","0","0"',
+        "road,1.0,2.0,3.0\ntraffic light,250.0,170.0,30.0,thing\nignore,0.0,0.0,0.0",
         "road;1;2;3\ntraffic light: #FAAA1E thing\nignore;0;0;0",
     ],
 )
@@ -35,8 +36,11 @@ def test_a_list_as_people_save_it(tmp_path, text):
         ("road, sky, car", "lists 1 classes"),
         ("road\n" + "x" * 500, "line 2: .* 200 characters"),
         ("x" * 2**21, "over 1 MiB"),
+        ("road,0.5,0.25,0.5\nsky,0.1,0.2,0.3", "line 1: cannot read"),
+        ("{\\rtf1\\ansi\nroad\\\nsky}", "line 1: this is rich text"),
+        ('[\n"road",\n"sky"\n]', "line 1: .* JSON"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_list_that_is_unclear_is_refused(tmp_path, text, message):
     with pytest.raises(SegfastError, match=message):

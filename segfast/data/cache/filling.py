@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -93,14 +94,17 @@ def _writing(shelf: Shelf, sources: list[Path], keep_pixels: bool) -> Iterator[_
         if writer.room and getattr(writer.failure, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             writer.room.give_back(shelf.folder)
     if writer.failure:
-        messages.print(
-            f"The cache in {shelves.parent} cannot be written ({writer.failure}), so reading is slower. {REMEDY}"
-        )
+        _say_once(f"The cache in {shelves.parent} cannot be written ({writer.failure}), so reading is slower. {REMEDY}")
     elif writer.left_out:
         messages.print(
             f"The cache in {shelves.parent} has no room for {len(writer.left_out):,} of {len(sources):,} "
             f"{shelf.part.name} files ({sum(writer.left_out) / GB:.1f} GB), so they are decoded at each use. {REMEDY}"
         )
+
+
+@cache
+def _say_once(text: str) -> None:
+    messages.print(text)
 
 
 @contextmanager
