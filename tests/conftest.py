@@ -1,6 +1,7 @@
 """Without a GPU the Triton kernels run under the interpreter, in the tests that ask for `kernel_device`."""
 
 import os
+import tempfile
 
 import pytest
 import torch
@@ -8,6 +9,8 @@ from hypothesis import HealthCheck, settings
 
 HAS_GPU = torch.cuda.is_available()
 os.environ["HF_HUB_OFFLINE"] = "1"
+CACHE_HOME = tempfile.TemporaryDirectory(prefix="segfast-tests-")  # removed when the process ends
+os.environ["XDG_CACHE_HOME"] = CACHE_HOME.name
 os.environ.pop("TRITON_INTERPRET", None)
 
 from segfast_kernels import backends  # noqa: E402  (reads TRITON_INTERPRET)
@@ -43,7 +46,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture
 def kernel_device(monkeypatch):
-    """The device on which the attention ops run their kernels. Fresh memory there is full of NaN."""
+    """The device on which the Triton ops run their kernels. Fresh memory there is full of NaN."""
     monkeypatch.setattr(backends, "_INTERPRETED", not HAS_GPU)
     new_empty = torch.Tensor.new_empty
 

@@ -3,17 +3,34 @@
 from . import reference
 from .amplitude_swap.ops import amplitude_style, amplitude_swap
 from .amplitude_swap.style import Style
-from .attention.ops import attention, cross_domain_attention, key_swap_attention, self_cross_attention
+from .attention.ops import attention, cross_domain_attention, key_swap_attention, self_cross_attention, split_heads
 from .backends import fallbacks
+from .batch_norm.ops import batch_norm_relu
+from .depthwise.ops import depthwise_gelu, depthwise_norm_relu
+from .layer_norm.ops import add_layer_norm, layer_norm
+from .losses.ops import upsampled_argmax, upsampled_confidence, upsampled_cross_entropy, upsampled_entropy
+from .resize.ops import upsampled_cat, upsampled_sum
 
 __all__ = [
     "Style",
+    "add_layer_norm",
     "amplitude_style",
     "amplitude_swap",
     "attention",
+    "batch_norm_relu",
     "cross_domain_attention",
+    "depthwise_gelu",
+    "depthwise_norm_relu",
     "fallbacks",
     "key_swap_attention",
+    "layer_norm",
     "reference",
     "self_cross_attention",
+    "split_heads",
+    "upsampled_argmax",
+    "upsampled_cat",
+    "upsampled_confidence",
+    "upsampled_cross_entropy",
+    "upsampled_entropy",
+    "upsampled_sum",
 ]

@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 LIBRARY_PATH = Path(__file__).with_name("libsegfast.so")
 
@@ -18,12 +19,29 @@ _HAS_C_COMPILER = bool(os.environ.get("CC") or shutil.which("gcc") or shutil.whi
 
 _NOT_NVIDIA = "the device is not an NVIDIA GPU"
 
+TRITON_OPS = ("attention", "layer norm", "depthwise", "batch norm", "resize", "losses")
+TRITON_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+withheld: dict[str, str] = {}  # ops that this process runs in PyTorch whatever the device, each with the reason
+
 
 def fallbacks(device: torch.device | str) -> dict[str, str]:
     """The ops that run as PyTorch operators on this device, each with the reason."""
     device = torch.device(device)
-    obstacles = {"attention": triton_obstacle(device), "amplitude swap": library_obstacle(device)}
-    return {op: reason for op, reason in obstacles.items() if reason}
+    obstacles = dict.fromkeys(TRITON_OPS, triton_obstacle(device)) | {"amplitude swap": library_obstacle(device)}
+    return withheld | {op: reason for op, reason in obstacles.items() if reason}
+
+
+def runs_triton(op: str, tensor: Tensor) -> bool:
+    usable = op not in withheld and triton_obstacle(tensor.device) is None
+    return usable and tensor.dtype in TRITON_DTYPES and tensor.numel() > 0
+
+
+def architecture(device: torch.device) -> str:
+    """The device's name in the table of tiles."""
+    if _INTERPRETED:
+        return "interpreter"
+    return "sm_{}{}".format(*torch.cuda.get_device_capability(device)) if device.type == "cuda" else "default"
 
 
 def triton_obstacle(device: torch.device) -> str | None:

@@ -33,7 +33,8 @@ def _needs_gradient(value: object) -> bool:
 
 
 def _runs_kernel(images: Tensor) -> bool:
-    return images.dtype in cuda.DTYPES and backends.library_obstacle(images.device) is None
+    usable = "amplitude swap" not in backends.withheld and backends.library_obstacle(images.device) is None
+    return usable and images.dtype in cuda.DTYPES
 
 
 def _window_amplitude(images: Tensor, rows: int, columns: int) -> Tensor:

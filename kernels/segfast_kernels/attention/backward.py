@@ -17,7 +17,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .tiles import COUNTS, LOG2_E, constants, dot, head_of, load_rows, on_device_of, store_rows
+from ..launching import on_device_of
+from .tiles import COUNTS, LOG2_E, constants, dot, head_of, load_rows, store_rows
 
 # Splits stop at about two programs for each multiprocessor of an H100, and at a length that pays for
 # writing the partial sums. Constants keep the order of summation the same on every card.
@@ -181,9 +182,9 @@ def launch(
     out, self_term, log_sum_exp = outputs
     batch, heads, query_count, _ = out.shape
     key_count = d_kv.shape[1]
-    settings = constants(out)
-    query_tiles = triton.cdiv(query_count, settings["BLOCK_QUERIES"])
-    key_tiles = triton.cdiv(key_count, settings["BLOCK_KEYS"])
+    by_queries, by_keys = constants("attention_queries", out), constants("attention_keys", out)
+    query_tiles = triton.cdiv(query_count, by_keys["BLOCK_QUERIES"])
+    key_tiles = triton.cdiv(key_count, by_keys["BLOCK_KEYS"])
     splits_wanted = max(1, KEY_PROGRAMS_WANTED // (batch * heads * key_tiles))
     tiles_per_split = max(MIN_TILES_PER_SPLIT, triton.cdiv(query_tiles, splits_wanted))
     splits = triton.cdiv(query_tiles, tiles_per_split)
@@ -193,13 +194,13 @@ def launch(
     d_k, d_v = partial.permute(2, 0, 3, 1, 4)
     strides = [tensor.stride() for tensor in inputs]
     counts = batch, heads, query_count, key_count, key_shift, value_shift, batch - len(self_term)
-    ragged, split_length = key_count % settings["BLOCK_KEYS"] > 0, tiles_per_split * settings["BLOCK_QUERIES"]
+    ragged, split_length = key_count % by_queries["BLOCK_KEYS"] > 0, tiles_per_split * by_keys["BLOCK_QUERIES"]
     with on_device_of(out):
-        backward_queries[(batch * heads * query_tiles,)](
-            *inputs, *outputs, row_term, d_q, *strides, out.stride(), *counts, RAGGED_KEYS=ragged, **settings
+        backward_queries[(batch * heads * triton.cdiv(query_count, by_queries["BLOCK_QUERIES"]),)](
+            *inputs, *outputs, row_term, d_q, *strides, out.stride(), *counts, RAGGED_KEYS=ragged, **by_queries
         )
         backward_keys[(batch * heads * splits * key_tiles,)](
-            *inputs, log_sum_exp, row_term, d_k, d_v, *strides, d_k.stride(), *counts, split_length, **settings
+            *inputs, log_sum_exp, row_term, d_k, d_v, *strides, d_k.stride(), *counts, split_length, **by_keys
         )
         if splits > 1:
             size = d_kv.numel()

@@ -9,7 +9,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .tiles import COUNTS, LOG2_E, constants, dot, head_of, load_rows, on_device_of, store_rows
+from ..launching import on_device_of
+from .tiles import COUNTS, LOG2_E, constants, dot, head_of, load_rows, store_rows
 
 
 @triton.jit
@@ -121,7 +122,7 @@ def launch(
     out, self_term, _ = outputs
     batch, heads, query_count, _ = out.shape
     key_counts = own[1].shape[2], cross[1].shape[2]
-    settings = constants(out)
+    settings = constants("attention_forward", out)
     programs = batch * heads * triton.cdiv(query_count, settings["BLOCK_QUERIES"])
     with on_device_of(out):
         attention_forward[(programs,)](

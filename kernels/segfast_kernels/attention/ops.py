@@ -1,14 +1,15 @@
 """The attention ops. Tensors are (batch, heads, tokens, dim) with any strides, as in SDPA."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from .. import backends
-from . import registration  # noqa: F401  (defines torch.ops.segfast.attention)
+from . import reference, registration  # noqa: F401  (the second defines torch.ops.segfast.attention)
 from .arguments import cross_operands, operands
 
-KERNEL_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 MAX_HEAD_BYTES = 256  # wider tiles outgrow the registers, and the shared memory of consumer cards
 
 
@@ -40,6 +41,16 @@ def cross_domain_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return _attend(q, k, v, cross=(q.detach()[third : 2 * third], k.detach()[:third], v.detach()[:third]))
 
 
+def split_heads(kv: Tensor, heads: int) -> tuple[Tensor, Tensor]:
+    """One linear layer's (batch, tokens, 2 · heads · dim) as k and v.
+
+    The kernels write both gradients into one buffer of that layout, which goes back to the layer without a copy.
+    """
+    if kv.requires_grad and backends.runs_triton("attention", kv) and not torch.compiler.is_compiling():
+        return _SplitHeads.apply(kv, heads)
+    return reference.split_heads(kv, heads)
+
+
 def _attend(
     q: Tensor,
     k: Tensor,
@@ -65,5 +76,24 @@ def _attend(
 
 
 def _runs_kernel(q: Tensor) -> bool:
-    suitable = q.dtype in KERNEL_DTYPES and q.shape[-1] * q.element_size() <= MAX_HEAD_BYTES and q.numel() > 0
-    return suitable and backends.triton_obstacle(q.device) is None
+    return backends.runs_triton("attention", q) and q.shape[-1] * q.element_size() <= MAX_HEAD_BYTES
+
+
+class _SplitHeads(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, kv: Tensor, heads: int) -> tuple[Tensor, Tensor]:
+        return reference.split_heads(kv, heads)
+
+    @staticmethod
+    def backward(ctx: Any, d_k: Tensor, d_v: Tensor) -> tuple[Tensor, None]:
+        d_k, d_v, whole = d_k.transpose(1, 2), d_v.transpose(1, 2), d_k._base
+        if whole is None or d_v._base is not whole or not _interleaved(whole, d_k, d_v):
+            whole = torch.stack([d_k, d_v], 2)
+        return whole.flatten(2), None
+
+
+def _interleaved(whole: Tensor, *parts: Tensor) -> bool:
+    def layouts(views: tuple[Tensor, ...]) -> list[object]:
+        return [(view.shape, view.stride(), view.storage_offset()) for view in views]
+
+    return whole.ndim == 5 and layouts(whole.unbind(2)) == layouts(parts)

@@ -40,3 +40,8 @@ def cross_domain_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             self_cross_attention(q_ts, k_ts, v_ts, k_s, v_s, q_cross=q_t),
         ]
     )
+
+
+def split_heads(kv: Tensor, heads: int) -> tuple[Tensor, Tensor]:
+    k, v = kv.unflatten(2, (2, heads, -1)).unbind(2)
+    return k.transpose(1, 2), v.transpose(1, 2)

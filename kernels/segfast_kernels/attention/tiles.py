@@ -1,12 +1,10 @@
 """What the forward and backward kernels share: tile shapes, and addressing of one head's rows."""
 
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
-
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+
+from ..launching import tiles
 
 LOG2_E = tl.constexpr(1.4426950408889634)  # softmax runs in base 2, which is what the hardware has
 
@@ -14,27 +12,16 @@ LOG2_E = tl.constexpr(1.4426950408889634)  # softmax runs in base 2, which is wh
 COUNTS = ("batch", "heads", "query_count", "key_count", "key_shift", "value_shift", "first_crossed")
 
 
-def constants(q: Tensor) -> dict[str, int]:
+def constants(kernel: str, q: Tensor) -> dict[str, int]:
     """Tile shapes and launch options. They depend on no token count."""
     dim = q.shape[-1]
-    block_dim = max(16, triton.next_power_of_2(dim))
+    shape = {"DIM": dim, "BLOCK_DIM": max(16, triton.next_power_of_2(dim))}
     # 64 rows to a warpgroup is the smallest tile that gets Hopper's wgmma, and these problems need
     # every program they can get. Exact fp32 products run on the CUDA cores, out of registers.
-    tensor_cores = q.element_size() == 2
-    block = 64 if tensor_cores else 32
-    return {
-        "DIM": dim,
-        "BLOCK_DIM": block_dim,
-        "BLOCK_QUERIES": block,
-        "BLOCK_KEYS": block,
-        "num_warps": 4,
-        "num_stages": 3 if tensor_cores and block_dim <= 64 else 2,
-    }
-
-
-def on_device_of(tensor: Tensor) -> AbstractContextManager[Any]:
-    """Triton launches on the current device, wherever the tensors are."""
-    return torch.cuda.device(tensor.device) if tensor.is_cuda else nullcontext()
+    if q.element_size() == 2 and dim <= 64:
+        return shape | tiles(kernel, q.device)
+    block = 64 if q.element_size() == 2 else 32
+    return shape | {"BLOCK_QUERIES": block, "BLOCK_KEYS": block, "num_warps": 4, "num_stages": 2}
 
 
 @triton.jit

@@ -1,0 +1,21 @@
+"""Checks that ops share. A kernel trusts shapes and devices, so a mistake has to stop here."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+
+def check_maps(name: str, maps: Tensor, layout: str = "(batch, height, width, channels)") -> None:
+    if maps.ndim != 4:
+        raise ValueError(f"{name} must be {layout}, but is {tuple(maps.shape)}")
+    if not maps.is_floating_point():
+        raise TypeError(f"{name} must be floating point, but is {maps.dtype}")
+
+
+def check_beside(first: Tensor, shape: Sequence[int], **others: Tensor | None) -> None:
+    """Each of `others` has `shape`, and is on `first`'s device."""
+    for name, other in others.items():
+        if other is not None and other.shape != tuple(shape):
+            raise ValueError(f"{name} must be {tuple(shape)}, but is {tuple(other.shape)}")
+        if other is not None and other.device != first.device:
+            raise ValueError(f"{name} is on {other.device}, but the first argument is on {first.device}")

@@ -1,0 +1,1 @@
+"""BatchNorm, ReLU and channel dropout."""

@@ -1,0 +1,1 @@
+"""LayerNorm, alone or after a residual update with drop-path."""

@@ -1,0 +1,1 @@
+"""Bilinear upsampling of several maps into one."""

@@ -1,0 +1,62 @@
+"""Several maps, each resized to the first one's size, as one. Maps are (batch, height, width, channels).
+
+Resizing is bilinear, with corners not aligned, and keeps the dtype.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from .. import backends, operators
+from ..arguments import check_beside, check_maps
+from . import reference
+
+
+def upsampled_sum(maps: Sequence[Tensor]) -> Tensor:
+    """Their sum, in one pass."""
+    return _Upsampled.apply(False, *maps) if _runs_kernel(maps, False) else reference.upsampled_sum(maps)
+
+
+def upsampled_cat(maps: Sequence[Tensor]) -> Tensor:
+    """Their channels side by side, each written straight into its place."""
+    return _Upsampled.apply(True, *maps) if _runs_kernel(maps, True) else reference.upsampled_cat(maps)
+
+
+def _runs_kernel(maps: Sequence[Tensor], concatenate: bool) -> bool:
+    for index, each in enumerate(maps):
+        name = f"maps[{index}]"
+        check_maps(name, each)
+        channels = (each if concatenate else maps[0]).shape[-1]
+        check_beside(maps[0], (maps[0].shape[0], *each.shape[1:3], channels), **{name: each})
+        if each.dtype != maps[0].dtype:
+            raise TypeError(f"{name} is {each.dtype}, but maps[0] is {maps[0].dtype}")
+    return all(backends.runs_triton("resize", each) for each in maps)
+
+
+def _new_output(maps: Sequence[Tensor], concatenate: bool) -> Tensor:
+    return maps[0].new_empty(*maps[0].shape[:3], sum(each.shape[-1] for each in (maps if concatenate else maps[:1])))
+
+
+_forward = operators.define("upsampled(Tensor[] maps, bool concatenate) -> Tensor", _new_output, __package__)
+_backward = operators.define(
+    "upsampled_backward(Tensor d_out, SymInt height, SymInt width) -> Tensor",
+    lambda d_out, height, width: d_out.new_empty(d_out.shape[0], height, width, d_out.shape[-1]),
+    __package__,
+)
+
+
+class _Upsampled(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, concatenate: bool, *maps: Tensor) -> Tensor:
+        ctx.concatenate, ctx.shapes = concatenate, [each.shape for each in maps]
+        return _forward([each.contiguous() for each in maps], concatenate)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        parts = d_out.split([shape[-1] for shape in ctx.shapes], -1) if ctx.concatenate else [d_out] * len(ctx.shapes)
+        pairs = zip(parts, ctx.shapes, strict=True)
+        return None, *(part if part.shape == shape else _backward(part, *shape[1:3]) for part, shape in pairs)

@@ -1,0 +1,28 @@
+"""Bilinear resizing, corners not aligned, in plain PyTorch. Maps are (batch, height, width, channels)."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from .. import autocast
+
+
+def upsampled_sum(maps: Sequence[Tensor]) -> Tensor:
+    first, *others = _at_first_size(maps)
+    return sum(others, first)
+
+
+def upsampled_cat(maps: Sequence[Tensor]) -> Tensor:
+    return torch.cat(_at_first_size(maps), -1)
+
+
+def resize(planes: Tensor, size: Sequence[int]) -> Tensor:
+    """(batch, channels, h, w) -> (batch, channels, *size), in the same dtype."""
+    with autocast.suspended(planes.device):
+        return interpolate(planes, tuple(size), mode="bilinear", align_corners=False)
+
+
+def _at_first_size(maps: Sequence[Tensor]) -> list[Tensor]:
+    return [maps[0], *(resize(each.permute(0, 3, 1, 2), maps[0].shape[1:3]).permute(0, 2, 3, 1) for each in maps[1:])]
