@@ -1,33 +1,37 @@
 """DAFormer: self-training on ClassMix images, held near ImageNet features on thing classes."""
 
-import copy
+from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..graphs import aside
 from ..models.branches import Branches, SourceAndTarget
 from ..models.segmenter import Segmenter
-from . import augment, losses
+from . import augment
+from .losses import feature_distance
 from .method import Backward, Method, Tensors, with_total
 from .mixing import CLASS_MIX_DRAWS, class_mix_mask
-from .teacher import Teacher
 
 TEACHER_DECAY = 0.999
 CONFIDENT = 0.968
 FEATURE_DISTANCE_WEIGHT = 0.005
 
 
+class Answer(NamedTuple):
+    labels: Tensor
+    weight: Tensor | None = None
+    confident_share: Tensor | None = None
+
+
 class Lesson(NamedTuple):
-    """What one branch sees, and what it should answer."""
+    """What one branch sees, and what it should answer. Other networks may still be working that out."""
 
     images: Tensor
-    labels: Tensor
-    weight: Tensor | None
     noise: Tensor
-
-    def loss(self, logits: Tensor) -> Tensor:
-        return losses.cross_entropy(losses.log_probabilities(logits, self.labels), self.labels, self.weight)
+    answer: Callable[[], Answer]
+    frozen_features: Callable[[], Tensor] | None = None
 
 
 class Daformer(Method):
@@ -38,9 +42,7 @@ class Daformer(Method):
 
     def __init__(self, student: Segmenter, things: tuple[int, ...]) -> None:
         """The feature distance holds `things` near the encoder as it is now. Without any, it is off."""
-        super().__init__(student)
-        self.teacher = Teacher(student)
-        self.frozen = copy.deepcopy(student.encoder).requires_grad_(False) if things else None
+        super().__init__(student, has_teacher=True, has_frozen=bool(things))
         self.register_buffer("things", torch.tensor(things, dtype=torch.uint8), persistent=False)
 
     def draws_per_item(self) -> dict[str, int]:
@@ -51,64 +53,80 @@ class Daformer(Method):
         return {"teacher_rate": max(1 / (step + 1), 1 - TEACHER_DECAY)}
 
     def step(self, batch: Tensors, backward: Backward) -> Tensors:
-        self.teacher.follow(self.student, batch["teacher_rate"])
-        lessons, confident_share = self.lessons(batch)
-        terms = self.together(lessons, backward) if self.student.fused else self.in_turn(lessons, backward)
+        lessons = self.lessons(batch)
+        if not self.student.fused:
+            terms = self.as_the_authors(lessons, backward)
+        elif self.lean:
+            terms = {}
+            for (name, lesson), branches in zip(lessons.items(), self.in_turn(), strict=True):
+                terms |= self.learn({name: lesson}, branches, backward)
+        else:
+            terms = self.learn(lessons, self.AS_ONE_BATCH(self.student.ops), backward)
+        confident_share = lessons["target"].answer().confident_share
+        assert confident_share is not None
         return with_total(terms) | {"confident_share": confident_share}
 
-    def lessons(self, batch: Tensors) -> tuple[dict[str, Lesson], Tensor]:
-        source, target = self.pixels(batch["source_image"]), self.pixels(batch["target_image"])
-        labels, source_inside, target_inside = batch["source_label"], batch["source_inside"], batch["target_inside"]
-        pseudo_labels, confidence = self.teacher.pseudo_labels(self.normalised(target, target_inside))
-        share = ((confidence >= CONFIDENT) & target_inside).sum().to(confidence.dtype) / target_inside.sum()
+    def pictures(self, batch: Tensors) -> Tensors:
+        target, inside = self.pixels(batch["target_image"]), batch["target_inside"]
+        mixed = self.mixed(batch, class_mix_mask(batch["source_label"], batch["class_mix"]))
+        shown = {"source": batch["source_image"], "label": batch["source_label"], "mixed": mixed}
+        return shown | self.seen(target, inside) | {"pseudo-label": self.pseudo_labels(target, inside)[0]}
 
+    def lessons(self, batch: Tensors) -> dict[str, Lesson]:
+        """The mixed image needs no pseudo-labels, so the teacher and the frozen encoder can run beside the student."""
+        labels, frozen = batch["source_label"], self.frozen
+        # A side stream has memory of its own, which the lean order cannot spare.
+        teacher_lane, frozen_lane = (0, 1) if self.student.fused and not self.lean else (None, None)
         pasted = class_mix_mask(labels, batch["class_mix"])
-        mixed = torch.where(pasted[:, None], source, target)
-        mixed = augment.blur(augment.jitter(mixed, batch["jitter"]), batch["blur"])
-        mixed_lesson = (
-            self.normalised(mixed, torch.where(pasted, source_inside, target_inside)),
-            torch.where(pasted, labels, pseudo_labels),
-            torch.where(pasted, 1, share * (target_inside & batch["target_trusted_rows"][:, :, None])),
-        )
-        lessons = {"source": Lesson(self.normalised(source, source_inside), labels, None, batch["source_noise"])}
-        return lessons | {name: Lesson(*mixed_lesson, batch[f"{name}_noise"]) for name in self.BRANCH_NAMES[1:]}, share
+        answer = aside(lambda: self.mixed_answer(batch, pasted), labels.device, teacher_lane)
+        source = self.normalised(self.pixels(batch["source_image"]), batch["source_inside"])
+        features = frozen and aside(lambda: frozen(source, Branches(self.student.ops))[-1], labels.device, frozen_lane)
 
-    def together(self, lessons: dict[str, Lesson], backward: Backward) -> Tensors:
-        """Every branch in one batch, with one backward pass."""
-        logits, features = self.student.segment(
-            torch.cat([lesson.images for lesson in lessons.values()]),
-            self.AS_ONE_BATCH(self.student.ops),
-            torch.cat([lesson.noise for lesson in lessons.values()]),
-        )
-        terms = {name: lessons[name].loss(part) for name, part in zip(lessons, logits, strict=True)}
-        if self.frozen is not None:
-            terms["feature_distance"] = self.feature_distance(
-                features[: len(features) // len(lessons)], lessons["source"]
-            )
+        inside = torch.where(pasted, batch["source_inside"], batch["target_inside"])
+        mixed = self.normalised(self.mixed(batch, pasted), inside)
+        lessons = {"source": Lesson(source, batch["source_noise"], lambda: Answer(labels), features)}
+        return lessons | {name: Lesson(mixed, batch[f"{name}_noise"], answer) for name in self.BRANCH_NAMES[1:]}
+
+    def mixed(self, batch: Tensors, pasted: Tensor) -> Tensor:
+        pixels = self.pixels(torch.where(pasted[:, None], batch["source_image"], batch["target_image"]))
+        return augment.blur(augment.jitter(pixels, batch["jitter"]), batch["blur"])
+
+    def mixed_answer(self, batch: Tensors, pasted: Tensor) -> Answer:
+        inside = batch["target_inside"]
+        pseudo_labels, confidence = self.pseudo_labels(self.pixels(batch["target_image"]), inside)
+        share = ((confidence >= CONFIDENT) & inside).sum().to(confidence.dtype) / inside.sum()
+        weight = torch.where(pasted, 1, share * (inside & batch["target_trusted_rows"][:, :, None]))
+        return Answer(torch.where(pasted, batch["source_label"], pseudo_labels), weight, share)
+
+    def in_turn(self) -> Sequence[Branches]:
+        """How each branch attends when it runs alone."""
+        return [Branches(self.student.ops)] * 2
+
+    def learn(self, lessons: dict[str, Lesson], branches: Branches, backward: Backward) -> Tensors:
+        """These branches as one batch, with one backward pass."""
+        terms = self.terms(lessons, branches)
         backward(with_total(terms)["loss"])
-        return terms
+        return {name: term.detach() for name, term in terms.items()}
 
-    def in_turn(self, lessons: dict[str, Lesson], backward: Backward) -> Tensors:
-        """The authors' order: a backward pass after each term."""
-        source, alone = lessons["source"], Branches(self.student.ops)
-        (logits,), features = self.student.segment(source.images, alone, source.noise)
-        terms = {"source": source.loss(logits)}
-        backward(terms["source"], retain_graph=self.frozen is not None)
-        if self.frozen is not None:
-            terms["feature_distance"] = self.feature_distance(features, source)
-            backward(terms["feature_distance"])
+    def as_the_authors(self, lessons: dict[str, Lesson], backward: Backward) -> Tensors:
+        """A backward pass after each term."""
+        alone = Branches(self.student.ops)
+        terms = self.terms({"source": lessons["source"]}, alone)
+        for index, term in enumerate(terms.values(), 1):
+            backward(term, retain_graph=index < len(terms))
         # Dropping the graph frees what the retained pass kept of the head.
         terms = {name: term.detach() for name, term in terms.items()}
-        del logits, features
-        return terms | {"target": self.learn(lessons["target"], alone, backward)}
+        return terms | self.learn({"target": lessons["target"]}, alone, backward)
 
-    def learn(self, lesson: Lesson, branches: Branches, backward: Backward) -> Tensor:
-        (logits,), _ = self.student.segment(lesson.images, branches, lesson.noise)
-        loss = lesson.loss(logits)
-        backward(loss)
-        return loss
-
-    def feature_distance(self, features: Tensor, source: Lesson) -> Tensor:
-        assert self.frozen is not None
-        frozen = self.frozen(source.images, Branches(self.student.ops))[-1]
-        return FEATURE_DISTANCE_WEIGHT * losses.feature_distance(features, frozen, source.labels, self.things)
+    def terms(self, lessons: dict[str, Lesson], branches: Branches) -> Tensors:
+        images = torch.cat([lesson.images for lesson in lessons.values()])
+        noise = torch.cat([lesson.noise for lesson in lessons.values()])
+        logits, features = self.student.segment(images, branches, noise)
+        terms = {}
+        for (name, lesson), part in zip(lessons.items(), logits, strict=True):
+            labels, weight, _ = lesson.answer()
+            terms[name] = self.student.ops.upsampled_cross_entropy(part, labels, weight)
+            if lesson.frozen_features:  # the source's, which comes first
+                distance = feature_distance(features[: len(labels)], lesson.frozen_features(), labels, self.things)
+                terms["feature_distance"] = FEATURE_DISTANCE_WEIGHT * distance
+        return terms

@@ -1,13 +1,17 @@
 """What the training loop needs of a method."""
 
-from typing import Protocol
+import copy
+from typing import ClassVar, Protocol
 
 import torch
 from torch import Tensor, nn
 
+from ..graphs import Tensors
+from ..models.encoder import Encoder
 from ..models.segmenter import Segmenter
+from .teacher import Teacher
 
-Tensors = dict[str, Tensor]
+__all__ = ["Backward", "Method", "Tensors", "with_total"]
 
 
 class Backward(Protocol):
@@ -22,9 +26,15 @@ class Method(nn.Module):
     restore but its modules', and one recording of it serves every step.
     """
 
-    def __init__(self, student: Segmenter) -> None:
+    BRANCH_NAMES: ClassVar[tuple[str, ...]] = ("source",)
+
+    def __init__(self, student: Segmenter, has_teacher: bool = False, has_frozen: bool = False) -> None:
         super().__init__()
         self.student = student.train()
+        # Before each step, the teacher moves its schedule's "teacher_rate" of the way to the student.
+        self.teacher = Teacher(student) if has_teacher else None
+        self.frozen: Encoder | None = copy.deepcopy(student.encoder).requires_grad_(False) if has_frozen else None
+        self.lean = False  # run a fused step's branches in turn, to save memory
 
     def draws_per_item(self) -> dict[str, int]:
         raise NotImplementedError
@@ -36,6 +46,10 @@ class Method(nn.Module):
         """Leave gradients on the student. Return "loss", its terms, and anything else worth logging."""
         raise NotImplementedError
 
+    def pictures(self, batch: Tensors) -> Tensors:
+        """What a step sees and answers: images as (batch, 3, H, W) from 0 to 255, and class ids as (batch, H, W)."""
+        raise NotImplementedError
+
     def pixels(self, images: Tensor) -> Tensor:
         """uint8 -> the student's floats, still from 0 to 255."""
         return images.to(self.student.normalise.mean.dtype)
@@ -43,6 +57,16 @@ class Method(nn.Module):
     def normalised(self, pixels: Tensor, inside: Tensor) -> Tensor:
         """A crop's padding becomes the mean colour."""
         return torch.where(inside[:, None], self.student.normalise(pixels), 0)
+
+    def pseudo_labels(self, pixels: Tensor, inside: Tensor, depth: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        assert self.teacher is not None
+        return self.teacher.pseudo_labels(self.normalised(pixels, inside), depth)
+
+    def seen(self, pixels: Tensor, inside: Tensor, depth: Tensor | None = None) -> Tensors:
+        """Pictures of an input, and of the student's answer to it."""
+        (logits,), _ = self.student.segment(*self.student.streams(self.normalised(pixels, inside), depth))
+        shown = {"image": pixels} if depth is None else {"image": pixels, "depth": 255 * depth.expand_as(pixels)}
+        return shown | {"prediction": self.student.ops.upsampled_argmax(logits, inside.shape[1:])}
 
 
 def with_total(terms: Tensors) -> Tensors:

@@ -9,7 +9,6 @@ from segfast_kernels import Style
 
 from ..models.segmenter import Segmenter
 from .augment import DISTORT_DRAWS, distort
-from .losses import cross_entropy, log_probabilities
 from .method import Backward, Method, Tensors, with_total
 
 
@@ -38,10 +37,10 @@ class DistortedInput(Method):
         return None if metres is None else self.student.inverse_depth(self.pixels(metres))
 
     def predict(self, pixels: Tensor, depth: Tensor | None, inside: Tensor, noise: Tensor) -> Tensor:
-        """The student's log-probabilities at the crop's size."""
+        """The student's logits."""
         inputs, branches = self.student.streams(self.normalised(pixels, inside), depth)
         (logits,), _ = self.student.segment(inputs, branches, torch.cat(noise.split(self.student.noise_size, 1)))
-        return log_probabilities(logits, like=inside)
+        return logits
 
 
 class Supervised(DistortedInput):
@@ -60,7 +59,11 @@ class Supervised(DistortedInput):
         return pixels, None if depth is None else depth * batch["source_inside"][:, None]
 
     def step(self, batch: Tensors, backward: Backward) -> Tensors:
-        predicted = self.predict(*self.augmented(batch), batch["source_inside"], batch["noise"])
-        losses = with_total({"source": cross_entropy(predicted, batch["source_label"])})
+        logits = self.predict(*self.augmented(batch), batch["source_inside"], batch["noise"])
+        losses = with_total({"source": self.student.ops.upsampled_cross_entropy(logits, batch["source_label"])})
         backward(losses["loss"])
         return losses
+
+    def pictures(self, batch: Tensors) -> Tensors:
+        pixels, depth = self.augmented(batch)
+        return self.seen(pixels, batch["source_inside"], depth) | {"label": batch["source_label"]}

@@ -1,4 +1,4 @@
-"""The teacher: a moving average of the student that makes pseudo-labels."""
+"""The teacher: a copy of the student that makes pseudo-labels. The stepper moves it toward the student."""
 
 import copy
 
@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from ..models.segmenter import Segmenter
-from .losses import upsampled
 
 
 class Teacher(nn.Module):
@@ -15,16 +14,7 @@ class Teacher(nn.Module):
         self.model = copy.deepcopy(student).requires_grad_(False).train()
 
     @torch.no_grad()
-    def follow(self, student: Segmenter, rate: Tensor) -> None:
-        """Move the parameters `rate` of the way to the student's. That is 1 − decay, and may be 0."""
-        own: list[Tensor] = list(self.model.parameters())
-        moves = torch._foreach_sub(list(student.parameters()), own)
-        torch._foreach_mul_(moves, rate)
-        torch._foreach_add_(own, moves)
-
-    @torch.no_grad()
     def pseudo_labels(self, images: Tensor, depth: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Each pixel's class and its probability. Nothing drops, but BatchNorm uses the batch's statistics."""
         (logits,), _ = self.model.segment(*self.model.streams(images, depth))
-        confidence, labels = upsampled(logits, images.shape[2:]).softmax(1).max(1)
-        return labels, confidence
+        return self.model.ops.upsampled_confidence(logits, images.shape[2:])

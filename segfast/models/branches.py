@@ -42,27 +42,27 @@ class CrossDomain(Branches):
 
 
 class Recorded(Branches):
-    """Keeps each block's q, k and v for a later `CrossFromRecords`."""
+    """Keeps some of each block's q, k and v, by those letters, for a later `CrossFromRecords`."""
 
-    def __init__(self, ops: ModuleType) -> None:
+    def __init__(self, ops: ModuleType, letters: str) -> None:
         super().__init__(ops)
-        self.blocks: deque[tuple[Tensor, Tensor, Tensor]] = deque()
+        self.letters = letters
+        self.blocks: deque[list[Tensor]] = deque()
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        self.blocks.append((q, k, v))
+        self.blocks.append([{"q": q, "k": k, "v": v}[letter].detach() for letter in self.letters])
         return super().attend(q, k, v)
 
 
 class CrossFromRecords(Branches):
-    """TS alone, after S and T have run."""
+    """TS alone, after S has run as `source` and T as `target`."""
 
-    def __init__(self, source: Recorded, target: Recorded) -> None:
-        super().__init__(source.ops)
-        self.source, self.target = source, target
+    def __init__(self, ops: ModuleType) -> None:
+        super().__init__(ops)
+        self.source, self.target = Recorded(ops, "kv"), Recorded(ops, "q")
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        (_, k_source, v_source), (q_target, _, _) = self.source.blocks.popleft(), self.target.blocks.popleft()
-        return self.ops.self_cross_attention(q, k, v, k_source, v_source, q_target)
+        return self.ops.self_cross_attention(q, k, v, *self.source.blocks.popleft(), *self.target.blocks.popleft())
 
 
 class ColourAndDepth(Branches):

@@ -1,61 +1,67 @@
-"""The Mix Transformer (MiT). Activations are (batch, height, width, channels) throughout."""
+"""The Mix Transformer (MiT). Activations are (batch, height, width, channels) throughout.
+
+Each residual update is added by the same op that computes the next LayerNorm, so blocks pass on the stream and
+its normalised form together.
+"""
+
+from types import ModuleType
+from typing import cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, pad
+from torch.nn.functional import pad
+
+from segfast_kernels.autocast import operand_dtype
 
 from .branches import Branches
 from .config import EncoderConfig
 from .initialisation import draw_normal, fan_out_std
-
-
-def convolve(convolution: nn.Module, x: Tensor) -> Tensor:
-    """Both permutes are views: to the convolution, `x` is a channels-last tensor."""
-    return convolution(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+from .layers import LateBiasConv, LateBiasLinear, Unfinished
 
 
 class Downsample(nn.Module):
-    def __init__(self, inputs: int, width: int, kernel: int, stride: int, padding: int) -> None:
+    def __init__(self, inputs: int, width: int, kernel: int, stride: int, padding: int, eps: float) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(inputs, width, kernel, stride, padding)
-        self.norm = nn.LayerNorm(width, eps=1e-5)
+        self.conv = LateBiasConv(inputs, width, kernel, stride, padding)
+        self.norm = nn.LayerNorm(width, eps=eps)
         self.least_side = kernel - 2 * padding
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, ops: ModuleType, dtype: torch.dtype) -> Tensor:
         if min(x.shape[1], x.shape[2]) < self.least_side:  # an image under 29 pixels still gets one key
             x = pad(x, (0, 0, 0, max(0, self.least_side - x.shape[2]), 0, max(0, self.least_side - x.shape[1])))
-        # Under autocast, the residual stream that starts here keeps the weights' precision.
-        return self.norm(convolve(self.conv, x).to(self.norm.weight.dtype))
+        x, bias = self.conv.unfinished(x, ops)
+        return ops.layer_norm(x, self.norm.weight, self.norm.bias, self.norm.eps, bias, dtype)
 
 
 class Attention(nn.Module):
     """Every pixel is a query. Keys and values come from a grid that is `reduction` times coarser."""
 
-    def __init__(self, width: int, heads: int, reduction: int) -> None:
+    def __init__(self, width: int, heads: int, reduction: int, eps: float) -> None:
         super().__init__()
         self.heads = heads
-        self.reduce = Downsample(width, width, reduction, reduction, 0) if reduction > 1 else nn.Identity()
+        self.reduce = Downsample(width, width, reduction, reduction, 0, eps) if reduction > 1 else None
         self.q = nn.Linear(width, width)
         self.kv = nn.Linear(width, 2 * width)
-        self.out = nn.Linear(width, width)
+        self.out = LateBiasLinear(width, width)
 
-    def forward(self, x: Tensor, branches: Branches, is_last: bool) -> Tensor:
-        k, v = self.kv(self.reduce(x).flatten(1, 2)).unflatten(2, (2, self.heads, -1)).unbind(2)
+    def forward(self, x: Tensor, branches: Branches, is_last: bool) -> Unfinished:
+        coarse = x if self.reduce is None else self.reduce(x, branches.ops, x.dtype)
+        k, v = branches.ops.split_heads(self.kv(coarse.flatten(1, 2)), self.heads)
         x, attend = (branches.for_head(x), branches.attend_last) if is_last else (x, branches.attend)
-        q = self.q(x.flatten(1, 2)).unflatten(2, (self.heads, -1))
-        attended = attend(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2))
-        return self.out(attended.transpose(1, 2).reshape(x.shape))
+        q = self.q(x.flatten(1, 2)).unflatten(2, (self.heads, -1)).transpose(1, 2)
+        return self.out.unfinished(attend(q, k, v).transpose(1, 2).reshape(x.shape), branches.ops)
 
 
 class MixFfn(nn.Module):
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
-        self.expand = nn.Linear(width, hidden)
+        self.expand = LateBiasLinear(width, hidden)
         self.depthwise = nn.Conv2d(hidden, hidden, 3, padding=1, groups=hidden)
-        self.contract = nn.Linear(hidden, width)
+        self.contract = LateBiasLinear(hidden, width)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.contract(gelu(convolve(self.depthwise, self.expand(x))))
+    def forward(self, x: Tensor, ops: ModuleType) -> Unfinished:
+        x, bias = self.expand.unfinished(x, ops)
+        return self.contract.unfinished(ops.depthwise_gelu(x, self.depthwise.weight, self.depthwise.bias, bias), ops)
 
 
 class Block(nn.Module):
@@ -65,34 +71,40 @@ class Block(nn.Module):
         self.index = sum(config.depths[:stage]) + index
         self.is_last = self.index == sum(config.depths) - 1
         self.attention_norm = nn.LayerNorm(width, eps=config.norm_eps)
-        self.attention = Attention(width, config.heads[stage], config.reductions[stage])
+        self.attention = Attention(width, config.heads[stage], config.reductions[stage], config.conv_norm_eps)
         self.ffn_norm = nn.LayerNorm(width, eps=config.norm_eps)
         self.ffn = MixFfn(width, width * config.ffn_ratios[stage])
 
-    def forward(self, x: Tensor, branches: Branches, path_scales: Tensor | None) -> Tensor:
-        attended = self.attention(self.attention_norm(x), branches, self.is_last)
-        x = self._add(branches.for_head(x) if self.is_last else x, attended, path_scales, 0)
-        return self._add(x, self.ffn(self.ffn_norm(x)), path_scales, 1)
+    def forward(
+        self, x: Tensor, normed: Tensor, next_norm: nn.LayerNorm, branches: Branches, path_scales: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """`normed` is attention_norm(x). The results are the new x, and next_norm of it."""
 
-    def _add(self, x: Tensor, update: Tensor, path_scales: Tensor | None, path: int) -> Tensor:
-        if path_scales is None:
-            return x + update
-        return torch.addcmul(x, update, path_scales[: x.shape[0], self.index, path, None, None, None])
+        def add(x: Tensor, update: Unfinished, norm: nn.LayerNorm, path: int) -> tuple[Tensor, Tensor]:
+            scale = None if path_scales is None else path_scales[: x.shape[0], self.index, path]
+            product, bias = update
+            return branches.ops.add_layer_norm(x, product, norm.weight, norm.bias, norm.eps, bias, scale, product.dtype)
+
+        attended = self.attention(normed, branches, self.is_last)
+        x, normed = add(branches.for_head(x) if self.is_last else x, attended, self.ffn_norm, 0)
+        return add(x, self.ffn(normed, branches.ops), next_norm, 1)
 
 
 class Stage(nn.Module):
     def __init__(self, config: EncoderConfig, stage: int) -> None:
         super().__init__()
         inputs, kernel, stride = (config.widths[stage - 1], 3, 2) if stage else (3, 7, 4)
-        self.embed = Downsample(inputs, config.widths[stage], kernel, stride, kernel // 2)
+        self.embed = Downsample(inputs, config.widths[stage], kernel, stride, kernel // 2, config.conv_norm_eps)
         self.blocks = nn.ModuleList(Block(config, stage, index) for index in range(config.depths[stage]))
         self.norm = nn.LayerNorm(config.widths[stage], eps=config.norm_eps)
 
-    def forward(self, x: Tensor, branches: Branches, path_scales: Tensor | None) -> Tensor:
-        x = self.embed(x)
-        for block in self.blocks:
-            x = block(x, branches, path_scales)
-        return self.norm(x)
+    def forward(self, inputs: Tensor, branches: Branches, path_scales: Tensor | None) -> Tensor:
+        first, *later = *(cast(Block, block).attention_norm for block in self.blocks), self.norm
+        x = self.embed(inputs, branches.ops, self.norm.weight.dtype)
+        normed = branches.ops.layer_norm(x, first.weight, first.bias, first.eps, dtype=inputs.dtype)
+        for block, next_norm in zip(self.blocks, later, strict=True):
+            x, normed = block(x, normed, next_norm, branches, path_scales)
+        return normed
 
 
 class Encoder(nn.Module):
@@ -101,12 +113,18 @@ class Encoder(nn.Module):
         self.stages = nn.ModuleList(Stage(config, stage) for stage in range(len(config.widths)))
         self.apply(_initialise)
 
+    @property
+    def stream_dtype(self) -> torch.dtype:
+        """The residual stream keeps the norms' precision, however the matrices are cast."""
+        return cast(Stage, self.stages[0]).norm.weight.dtype
+
     def forward(self, images: Tensor, branches: Branches, path_scales: Tensor | None = None) -> list[Tensor]:
         """(batch, 3, H, W) -> the items that the head reads, at strides 4, 8, 16 and 32.
 
         `path_scales` is drop-path's factor on each residual update: (batch, blocks, 2).
         """
-        x = images.permute(0, 2, 3, 1).contiguous()
+        dtype = operand_dtype(cast(Stage, self.stages[0]).embed.conv.weight)
+        x = images.permute(0, 2, 3, 1).to(dtype, memory_format=torch.contiguous_format).contiguous()
         features = []
         for stage in self.stages:
             x = stage(x, branches, path_scales)

@@ -1,10 +1,11 @@
-"""The SegFormer and DAFormer heads. Maps are (batch, channels, height, width), stored channels-last."""
+"""The decoding heads. Maps are (batch, height, width, channels)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from types import ModuleType
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv2d, interpolate, linear, pad
+from torch.nn.functional import linear
 
 from segfast_kernels import autocast
 
@@ -12,10 +13,13 @@ from .config import ModelConfig
 from .initialisation import draw_normal, fan_out_std
 
 DILATIONS = (6, 12, 18)
+STAGES = 4
 
 
-def resize(maps: Tensor, size: tuple[int, ...]) -> Tensor:
-    return maps if maps.shape[2:] == size else interpolate(maps, size, mode="bilinear", align_corners=False)
+def convolve(conv: nn.Conv2d, x: Tensor) -> Tensor:
+    if conv.kernel_size == (1, 1):
+        return linear(x, conv.weight.flatten(1), conv.bias)
+    return conv(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)  # both are views
 
 
 class ConvNormRelu(nn.Module):
@@ -25,82 +29,105 @@ class ConvNormRelu(nn.Module):
         self.norm = nn.BatchNorm2d(outputs)
         draw_normal(self.conv, fan_out_std(self.conv))
 
-    def forward(self, x: Tensor) -> Tensor:
-        slow_on_cpu = x.is_cpu and self.conv.dilation[0] > 1
-        return self.norm(_by_phase(self.conv, x) if slow_on_cpu else self.conv(x)).relu_()
+    def forward(self, x: Tensor, ops: ModuleType, scale: Tensor | None = None) -> Tensor:
+        if self.conv.groups > 1:
+            return ops.depthwise_norm_relu(x, self.conv.weight, self.conv.dilation[0], self.norm)
+        return ops.batch_norm_relu(convolve(self.conv, x), self.norm, scale)
 
+    def through_stages(self, project: nn.ModuleList, features: Sequence[Tensor]) -> list[Tensor]:
+        """Maps whose upsampled sum is this 1×1 convolution of the projected, upsampled, concatenated features.
 
-def _by_phase(conv: nn.Conv2d, x: Tensor) -> Tensor:
-    """A dilated convolution as an undilated one on each of the dilation² interleaved grids."""
-    batch, channels, height, width = x.shape
-    step = conv.dilation[0]
-    rows, columns = -(-height // step), -(-width // step)
-    extra_rows, extra_columns = rows * step - height, columns * step - width
-    # Channels stay last in every copy, and so in every copy that autograd makes on the way back.
-    padded = pad(x.permute(0, 2, 3, 1), (0, 0, 0, extra_columns, 0, extra_rows))
-    grids = padded.reshape(batch, rows, step, columns, step, channels).permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
-    grids = conv2d(grids.permute(0, 3, 1, 2), conv.weight, padding=1, groups=conv.groups).permute(0, 2, 3, 1)
-    woven = grids.unflatten(0, (batch, step, step)).permute(0, 3, 1, 4, 2, 5).reshape(padded.shape)
-    return pad(woven, (0, 0, 0, -extra_columns, 0, -extra_rows)).permute(0, 3, 1, 2)
+        A per-pixel linear map commutes with resizing, so each stage's two maps become one, at the stage's own size.
+        """
+        maps = []
+        for layer, mixer, feature in zip(project, self.conv.weight.flatten(1).chunk(STAGES, 1), features, strict=True):
+            assert isinstance(layer, nn.Linear)
+            with autocast.suspended(feature.device):
+                weight, bias = mixer @ layer.weight, mixer @ layer.bias
+            maps.append(linear(feature, weight, bias))
+        return maps
 
 
 class Head(nn.Module):
-    """Project each stage, resize to stride 4, merge, drop channels, classify. Heads differ in how they merge."""
+    """Project each stage, resize to stride 4, merge, drop channels, classify. With `fold`, at less cost."""
 
-    def __init__(self, config: ModelConfig, fold: bool) -> None:
+    def __init__(
+        self, config: ModelConfig, fold: bool, projection: Callable[[int, int], nn.Module] = nn.Linear
+    ) -> None:
         super().__init__()
         self.fold = fold
-        self.project = nn.ModuleList(nn.Linear(width, config.head_width) for width in config.encoder.widths)
+        self.project = nn.ModuleList(projection(width, config.head_width) for width in config.encoder.widths)
         self.classifier = nn.Conv2d(config.head_width, len(config.classes), 1)
         draw_normal(self.classifier, std=0.01)
 
-    def forward(self, features: Sequence[Tensor], channel_scales: Tensor | None) -> Tensor:
-        x = self.merge(features)
-        return self.classifier(x if channel_scales is None else x * channel_scales.to(x.dtype)[..., None, None])
+    def forward(self, features: Sequence[Tensor], ops: ModuleType, scales: Sequence[Tensor | None]) -> list[Tensor]:
+        """Logits, (batch, classes, h, w), for as many equal parts of the batch as there are dropout `scales`.
 
-    def merge(self, features: Sequence[Tensor]) -> Tensor:
-        raise NotImplementedError
-
-    def stack(self, features: Sequence[Tensor]) -> Tensor:
-        size = features[0].shape[1:3]
-        pairs = zip(self.project, features, strict=True)
-        return torch.cat([resize(project(feature).permute(0, 3, 1, 2), size) for project, feature in pairs], 1)
-
-    def folded(self, layer: ConvNormRelu, features: Sequence[Tensor]) -> Tensor:
-        """layer(stack(features)) for a 1×1 layer, without the stack.
-
-        A per-pixel linear map commutes with resizing, so each stage's two maps become one, at its own size.
+        The parts are merged in turn, so that BatchNorm has each one's own statistics.
         """
-        size, maps = features[0].shape[1:3], []
-        mixers = layer.conv.weight.flatten(1).chunk(len(features), 1)
-        for project, mixer, feature in zip(self.project, mixers, features, strict=True):
-            assert isinstance(project, nn.Linear)
-            with autocast.suspended(feature.device):
-                weight, bias = mixer @ project.weight, mixer @ project.bias
-            maps.append(resize(linear(feature, weight, bias).permute(0, 3, 1, 2), size))
-        return layer.norm(sum(maps[1:], maps[0])).relu_()
+        maps = self.embed(features)
+        parts = zip(*(each.chunk(len(scales)) for each in maps), strict=True) if len(scales) > 1 else [maps]
+        merged = (self.merge(part, ops, scale) for part, scale in zip(parts, scales, strict=True))
+        return [convolve(self.classifier, each).permute(0, 3, 1, 2) for each in merged]
+
+    def embed(self, features: Sequence[Tensor]) -> list[Tensor]:
+        """What comes before any BatchNorm, and so serves every part at once."""
+        return [project(feature) for project, feature in zip(self.project, features, strict=True)]
+
+    def merge(self, maps: Sequence[Tensor], ops: ModuleType, scale: Tensor | None) -> Tensor:
+        raise NotImplementedError
 
 
 class SegformerHead(Head):
     def __init__(self, config: ModelConfig, fold: bool) -> None:
         super().__init__(config, fold)
-        self.fuse = ConvNormRelu(4 * config.head_width, config.head_width)
+        self.fuse = ConvNormRelu(STAGES * config.head_width, config.head_width)
 
-    def merge(self, features: Sequence[Tensor]) -> Tensor:
-        return self.folded(self.fuse, features) if self.fold else self.fuse(self.stack(features))
+    def embed(self, features: Sequence[Tensor]) -> list[Tensor]:
+        return self.fuse.through_stages(self.project, features) if self.fold else super().embed(features)
+
+    def merge(self, maps: Sequence[Tensor], ops: ModuleType, scale: Tensor | None) -> Tensor:
+        if self.fold:
+            return ops.batch_norm_relu(ops.upsampled_sum(maps), self.fuse.norm, scale)
+        return self.fuse(ops.upsampled_cat(maps), ops, scale)
+
+
+class MmsegHead(Head):
+    """mmsegmentation's SegFormer head, in which BatchNorm and ReLU follow each projection."""
+
+    def __init__(self, config: ModelConfig, fold: bool) -> None:
+        super().__init__(config, fold, ConvNormRelu)
+        self.fuse = ConvNormRelu(STAGES * config.head_width, config.head_width)
+
+    def embed(self, features: Sequence[Tensor]) -> list[Tensor]:
+        return list(features)
+
+    def merge(self, maps: Sequence[Tensor], ops: ModuleType, scale: Tensor | None) -> Tensor:
+        maps = [project(each, ops) for project, each in zip(self.project, maps, strict=True)]
+        if not self.fold:
+            return self.fuse(ops.upsampled_cat(maps), ops, scale)
+        mixed = list(map(linear, maps, self.fuse.conv.weight.flatten(1).chunk(STAGES, 1)))
+        return ops.batch_norm_relu(ops.upsampled_sum(mixed), self.fuse.norm, scale)
 
 
 class DaformerHead(Head):
     def __init__(self, config: ModelConfig, fold: bool) -> None:
         super().__init__(config, fold)
-        width, stacked = config.head_width, 4 * config.head_width
+        width, stacked = config.head_width, STAGES * config.head_width
         self.direct = ConvNormRelu(stacked, width)
         self.depthwise = nn.ModuleList(ConvNormRelu(stacked, stacked, 3, step, stacked) for step in DILATIONS)
         self.pointwise = nn.ModuleList(ConvNormRelu(stacked, width) for _ in DILATIONS)
         self.fuse = ConvNormRelu(stacked, width, 3)
 
-    def merge(self, features: Sequence[Tensor]) -> Tensor:
-        x = self.stack(features)
-        direct = self.folded(self.direct, features) if self.fold else self.direct(x)
-        dilated = [pointwise(depthwise(x)) for depthwise, pointwise in zip(self.depthwise, self.pointwise, strict=True)]
-        return self.fuse(torch.cat([direct, *dilated], 1))
+    def embed(self, features: Sequence[Tensor]) -> list[Tensor]:
+        return super().embed(features) + (self.direct.through_stages(self.project, features) if self.fold else [])
+
+    def merge(self, maps: Sequence[Tensor], ops: ModuleType, scale: Tensor | None) -> Tensor:
+        x, folded = ops.upsampled_cat(maps[:STAGES]), maps[STAGES:]
+        direct = ops.batch_norm_relu(ops.upsampled_sum(folded), self.direct.norm) if folded else self.direct(x, ops)
+        pairs = zip(self.depthwise, self.pointwise, strict=True)
+        dilated = [pointwise(depthwise(x, ops), ops) for depthwise, pointwise in pairs]
+        return self.fuse(torch.cat([direct, *dilated], -1), ops, scale)
+
+
+HEADS = {"segformer": SegformerHead, "mmseg": MmsegHead, "daformer": DaformerHead}

@@ -11,8 +11,9 @@ import segfast_kernels
 from .branches import Branches, ColourAndDepth
 from .config import ModelConfig
 from .encoder import Encoder
-from .heads import DaformerHead, SegformerHead
+from .heads import HEADS
 from .inputs import Normalise, inverse_depth
+from .precision import is_dense_convolution
 
 
 class Segmenter(nn.Module):
@@ -21,7 +22,10 @@ class Segmenter(nn.Module):
         self.config, self.fused = config, fused
         self.normalise = Normalise(config)
         self.encoder = Encoder(config.encoder)
-        self.head = (DaformerHead if config.head == "daformer" else SegformerHead)(config, fold=fused)
+        self.head = HEADS[config.head](config, fold=fused)
+        for layer in self.modules():
+            if is_dense_convolution(layer):  # laid out as the maps are, or each call would transpose it
+                layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
 
     @property
     def ops(self) -> ModuleType:
@@ -71,13 +75,11 @@ class Segmenter(nn.Module):
         argument is what lets every order of the branches see the same ones.
         """
         features = self.encode(inputs, branches, noise)
-        # The head takes one branch at a time, so that its BatchNorm has each branch's own statistics.
         count = branches.head_batches
         scales: Sequence[Tensor | None] = [None] * count
         if noise is not None:
             scales = _keep(branches.for_head(noise)[:, -self.config.head_width :], self.config.dropout).chunk(count)
-        parts = zip(*(feature.chunk(count) for feature in features), strict=True)
-        return [self.head(part, scale) for part, scale in zip(parts, scales, strict=True)], features[-1]
+        return self.head(features, branches.ops, scales), features[-1]
 
     def encode(self, inputs: Tensor, branches: Branches, noise: Tensor | None = None) -> list[Tensor]:
         if noise is None:
@@ -85,7 +87,7 @@ class Segmenter(nn.Module):
         blocks = sum(self.config.encoder.depths)
         rates = torch.linspace(0, self.config.drop_path, blocks, device=noise.device)[:, None]
         path_scales = _keep(noise[:, : 2 * blocks].unflatten(1, (blocks, 2)), rates)
-        return self.encoder(inputs, branches, path_scales.to(self.head.classifier.weight.dtype))
+        return self.encoder(inputs, branches, path_scales.to(self.encoder.stream_dtype))
 
 
 def _keep(draws: Tensor, drop_rate: Tensor | float) -> Tensor:

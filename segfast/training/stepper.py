@@ -1,17 +1,22 @@
-"""One optimiser step of a method, with no read on the host."""
+"""One optimiser step of a method, with no read on the host. Fused on a GPU, it is one CUDA graph."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import torch
-from torch import Tensor
+from torch import Tensor, distributed
 
-from segfast_kernels import autocast
-
+from .. import graphs
 from ..errors import SegfastError
 from ..methods.method import Method, Tensors
-from ..runtime import Runtime
+from ..models.precision import cast_matrices
+from ..runtime import DTYPES, Runtime
+from .flat import FlatWeights
+from .optimiser import Optimiser, parameter_groups
 
-WEIGHT_DECAY = 0.01
 WARM_UP_STEPS = 1500  # or a tenth of the run, if that is less
 PRETRAINED_HEAD_FACTOR = 10.0
+MAX_WATCHED = 16
 
 
 def lr_factor(step: int, steps: int) -> float:
@@ -23,86 +28,105 @@ def lr_factor(step: int, steps: int) -> float:
 class Stepper:
     def __init__(self, method: Method, runtime: Runtime, steps: int, lr: float, head_factor: float) -> None:
         self.method, self.runtime, self.steps = method.to(runtime.device), runtime, steps
-        encoder = dict(method.student.encoder.named_parameters())
-        groups = [
-            ([value for name, value in encoder.items() if "norm" not in name], lr, WEIGHT_DECAY),
-            ([value for name, value in encoder.items() if "norm" in name], lr, 0.0),
-            (list(method.student.head.parameters()), lr * head_factor, WEIGHT_DECAY),
-        ]
-        self.optimiser = torch.optim.AdamW(
-            [
-                {
-                    "params": values,
-                    "peak_lr": peak,
-                    "lr": torch.tensor(peak, device=runtime.device),
-                    "weight_decay": decay,
-                }
-                for values, peak, decay in groups
-            ],
-            fused=True,
-        )
-        self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.precision == "fp16")
+        dtype = method.student.encoder.stream_dtype if runtime.precision == "fp32" else DTYPES[runtime.precision]
+        groups = parameter_groups(method.student, lr, head_factor)
+        self.student = FlatWeights(method.student, dtype, list(groups))
+        self.teacher = FlatWeights(method.teacher.model, dtype, list(groups)) if method.teacher else None
+        if method.frozen:
+            cast_matrices(method.frozen, dtype)
+        self.optimiser = Optimiser(self.student, groups, scales_loss=runtime.precision == "fp16")
+        self.ranks = distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
+
         self.watched: list[str] = []
-        self.faults: Tensor | None = None  # which of those were not finite, at the first step when any was not
+        # Which of those were not finite, at the first step when any was not.
+        self.faults = torch.zeros(MAX_WATCHED, dtype=torch.bool, device=runtime.device)
+        self.captures = method.student.fused and graphs.can_record(runtime.device)
+        self.graph: graphs.Captured | None = None
 
     def __call__(self, step: int, batch: Tensors) -> Tensors:
-        """`batch` is on the host. The results stay on the device."""
+        """`batch` is on the host. The results stay on the device, until the next step overwrites them."""
+        batch = self.scheduled(step, batch)
+        if not self.captures:
+            return self.on_device(self.moved(batch))
+        if self.graph is None:
+            with self.rehearsal():
+                self.graph = graphs.Captured(self.on_device, batch, self.runtime.device)
+        return self.graph(batch)
+
+    def scheduled(self, step: int, batch: Tensors) -> Tensors:
         schedule = {"lr_factor": lr_factor(step, self.steps), **self.method.schedule(step)}
-        batch = batch | {name: torch.tensor(value) for name, value in schedule.items()}
-        return self.on_device({name: value.to(self.runtime.device, non_blocking=True) for name, value in batch.items()})
+        return batch | {name: torch.tensor(value) for name, value in schedule.items()}
+
+    def moved(self, batch: Tensors) -> Tensors:
+        return {name: value.to(self.runtime.device, non_blocking=True) for name, value in batch.items()}
 
     def on_device(self, batch: Tensors) -> Tensors:
         """The same operations at every step, on tensors of the same shapes."""
-        self.optimiser.zero_grad()
-        with self.runtime.autocast():
-            metrics = {name: value.detach() for name, value in self.method.step(batch, self._backward).items()}
-        self._watch(metrics)
-        for group in self.optimiser.param_groups:
-            torch.mul(batch["lr_factor"], group["peak_lr"], out=group["lr"])
-        self.scaler.step(self.optimiser)
-        self.scaler.update()
-        return metrics
+        if self.teacher:
+            self.teacher.values.lerp_(self.student.values, batch["teacher_rate"])
+        self.optimiser.gradients.drop()
+        with self._in_working_precision():
+            results = self.method.step(batch, self._backward)
+        values = torch.stack([value.detach() for value in results.values()])
+        if self.ranks > 1:
+            distributed.all_reduce(self.optimiser.gradients.values)
+            distributed.all_reduce(values.div_(self.ranks))
+        self.optimiser.step(batch["lr_factor"], skip=self._watch(list(results), values))
+        return dict(zip(results, values.unbind(), strict=True))
+
+    def rehearsal(self) -> AbstractContextManager[None]:
+        """Steps taken inside leave no trace."""
+        optimiser = self.optimiser
+        weights = [each.values for each in (self.student, self.teacher) if each]
+        counters = [optimiser.steps_taken, optimiser.steps_since_overflow, self.faults]
+        scale = [] if optimiser.loss_scale is None else [optimiser.loss_scale]
+        return graphs.untouched([*weights, *optimiser.moments.values(), *counters, *scale, *self.method.buffers()])
+
+    def release(self) -> None:
+        """Free the graph and its memory. A later step records it again."""
+        self.graph = None
+
+    @torch.no_grad()
+    def pictures(self, batch: Tensors) -> Tensors:
+        """The method's pictures of a host batch, as uint8 on the host."""
+        with graphs.untouched(self.method.buffers()), self._in_working_precision():
+            shown = self.method.pictures(self.moved(batch))
+        return {name: value.clamp(0, 255).to("cpu", torch.uint8) for name, value in shown.items()}
 
     def check_finite(self, step: int) -> None:
         """Reads on the host, so it is for when the loop logs or saves."""
-        faults = [] if self.faults is None else self.faults.tolist()
-        if failed := [name for name, is_faulty in zip(self.watched, faults, strict=True) if is_faulty]:
+        if failed := [name for name, is_faulty in zip(self.watched, self.faults.tolist(), strict=False) if is_faulty]:
             causes = [name for name in failed if name not in ("loss", "gradients")] or failed
             raise SegfastError(f"Stopped by step {step}: {', '.join(causes)} became NaN or infinite. Try a lower --lr.")
 
     def state(self) -> Tensors:
-        """What resuming needs beside the student."""
-        state = {
-            f"method/{name}": value
-            for name, value in self.method.state_dict().items()
-            if not name.startswith("student.")
-        }
-        for index, moments in self.optimiser.state_dict()["state"].items():
-            state |= {f"optimiser/{index}/{name}": value for name, value in moments.items()}
-        return state | {f"scaler/{name}": torch.tensor(value) for name, value in self.scaler.state_dict().items()}
+        """What resuming needs beside the student, as views of the live tensors."""
+        others = {name: value for name, value in self.method.state_dict().items() if not name.startswith("student.")}
+        return {f"method/{name}": value for name, value in others.items()} | self.optimiser.state()
 
     def restore(self, student: Tensors, state: Tensors) -> None:
-        def part(prefix: str) -> Tensors:
-            return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
+        self.method.student.load_state_dict(student)
+        for name, live in self.state().items():
+            live.copy_(state[name])
 
-        self.method.load_state_dict(part("method/") | {f"student.{name}": value for name, value in student.items()})
-        moments: dict[int, Tensors] = {}
-        for key, value in part("optimiser/").items():
-            index, name = key.split("/")
-            moments.setdefault(int(index), {})[name] = value
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
-        if scaler := part("scaler/"):
-            self.scaler.load_state_dict({name: value.item() for name, value in scaler.items()})
+    @contextmanager
+    def _in_working_precision(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for weights in filter(None, (self.student, self.teacher)):
+                stack.enter_context(weights.in_working_precision())
+            yield
 
     def _backward(self, loss: Tensor, retain_graph: bool = False) -> None:
-        with autocast.suspended(loss.device):
-            self.scaler.scale(loss).backward(retain_graph=retain_graph)
+        loss = loss if self.optimiser.loss_scale is None else loss * self.optimiser.loss_scale
+        (loss if self.ranks == 1 else loss / self.ranks).backward(retain_graph=retain_graph)
+        self.optimiser.gradients.gather()
 
-    def _watch(self, metrics: Tensors) -> None:
-        if not self.scaler.is_enabled():  # under loss scaling, an overflow only skips the step
-            gradients = [value.grad for value in self.method.student.parameters() if value.grad is not None]
-            metrics = metrics | {"gradients": torch.nn.utils.get_total_norm(gradients)}
-        faults = ~torch.stack(list(metrics.values())).isfinite()
-        if self.faults is None:
-            self.watched, self.faults = list(metrics), faults
-        self.faults |= faults & ~self.faults.any()
+    def _watch(self, names: list[str], values: Tensor) -> Tensor:
+        """Note what is not finite. Return whether this step must leave the weights alone."""
+        overflow = ~torch.stack(self.optimiser.gradients.values.aminmax()).isfinite().all()
+        # Under loss scaling an overflow only skips the step, until the scale has nothing left to give.
+        scale = self.optimiser.loss_scale
+        faults = torch.cat([~values.isfinite(), (overflow if scale is None else overflow & (scale <= 1))[None]])
+        self.watched = [*names, "gradients"]
+        self.faults[: len(faults)] |= faults & ~self.faults.any()
+        return overflow | self.faults.any()

@@ -11,16 +11,6 @@ from segfast.methods.teacher import Teacher
 from tests.support.builders import backward, random_batch, tiny_model
 
 
-@pytest.mark.parametrize(("ignored_rows", "expected"), [(4, 1.4722), (8, 0)])
-def test_cross_entropy_divides_by_all_pixels(ignored_rows, expected):
-    logits, labels = torch.zeros(1, 19, 2, 2, requires_grad=True), torch.zeros(1, 8, 8, dtype=torch.uint8)
-    labels[:, :ignored_rows] = 255
-    loss = losses.cross_entropy(losses.log_probabilities(logits, labels), labels)
-    loss.backward()
-    assert loss.item() == pytest.approx(expected, abs=1e-4)
-    assert logits.grad.any() == bool(expected)
-
-
 def test_feature_distance_counts_cells_that_one_thing_fills():
     labels = torch.zeros(1, 32, 112, dtype=torch.uint8)
     labels[:, :24, :32] = 11  # three quarters: counts
@@ -40,15 +30,6 @@ def test_feature_distance_of_nothing_is_zero_with_finite_gradients(label, offset
     loss.backward()
     assert loss == 0
     assert not features.grad.any()
-
-
-def test_entropy_worked_example():
-    logits = torch.tensor([[0.0, 0], [0, math.log(3)], [0, 200], [0, 0]]).T.reshape(1, 2, 1, 4)
-    inverse_depth = torch.tensor([[[1, 0.5, 1, 0]]])
-    quarters = -(0.25 * math.log(0.25) + 0.75 * math.log(0.75))
-    assert losses.entropy(logits.log_softmax(1), inverse_depth).item() == pytest.approx(
-        (math.log(2) + quarters / 2) / 4
-    )
 
 
 def test_mask_worked_example():

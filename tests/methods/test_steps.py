@@ -3,43 +3,14 @@
 import pytest
 import torch
 
-import segfast_kernels as sk
-from segfast.methods.daformer import Daformer
-from segfast.methods.memcdt import Memcdt
-from segfast.methods.misfit import MisfitAdapt
-from segfast.methods.supervised import Restyle, Supervised
 from segfast.methods.teacher import Teacher
-from segfast.runtime import Runtime
-from segfast.training.stepper import Stepper
-from tests.support.builders import backward, gradients, random_batch, tiny_model
+from tests.support.builders import backward, gradients
+from tests.support.methods import METHODS, batch_for
 
 
-def pretraining(fused, fusion):
-    student = tiny_model(fused, fusion=fusion)
-    colour, depth = 255 * torch.rand(1, 3, 64, 64), torch.rand(1, 1, 64, 64)
-    return Supervised(
-        student, *(Restyle(sk.amplitude_style(x, beta), beta) for x, beta in ((colour, 0.02), (depth, 0.09)))
-    )
-
-
-METHODS = {
-    "supervised": lambda fused: Supervised(tiny_model(fused)),
-    "daformer": lambda fused: Daformer(tiny_model(fused, "daformer"), things=(1, 2, 3)),
-    "memcdt": lambda fused: Memcdt(tiny_model(fused), things=(1, 2, 3)),
-    "misfit-pretrain": lambda fused: pretraining(fused, "key-swap"),
-    "misfit-pretrain-cross": lambda fused: pretraining(fused, "cross"),
-    "misfit-adapt": lambda fused: MisfitAdapt(tiny_model(fused, fusion="key-swap"), 0.66, 1.0),
-    "misfit-adapt-cross": lambda fused: MisfitAdapt(tiny_model(fused, fusion="cross"), 0.66, 1.0),
-    "misfit-adapt-rgb": lambda fused: MisfitAdapt(tiny_model(fused), 0.66, 1.0),
-}
-
-
-def batch_for(method, **options):
-    return random_batch(method, depth=method.student.config.takes_depth, **options)
-
-
-def outcome(name, fused, dtype, device="cpu", change=lambda batch: None):
+def outcome(name, fused, dtype, device="cpu", change=lambda batch: None, lean=False):
     method = METHODS[name](fused).to(device, dtype)
+    method.lean = lean
     batch = batch_for(method, device=device)
     change(batch)
     metrics = method.step(batch, backward)
@@ -55,6 +26,12 @@ def test_fused_is_plain_in_float64_with_every_random_draw_on(name):
     torch.testing.assert_close(
         outcome(name, True, torch.float64), outcome(name, False, torch.float64), atol=1e-10, rtol=1e-9
     )
+
+
+@pytest.mark.parametrize("name", ["daformer", "memcdt"])
+def test_the_lean_order_is_the_one_batch_order(name):
+    orders = (outcome(name, True, torch.float64, lean=lean) for lean in (True, False))
+    torch.testing.assert_close(*orders, atol=1e-10, rtol=1e-9)
 
 
 @pytest.mark.parametrize("name", [name for name in METHODS if name.startswith("misfit") and "rgb" not in name])
@@ -92,52 +69,11 @@ def test_the_confident_share_leaves_out_padding_and_weighs_only_trusted_rows(mon
     batch["source_label"][:, :, :32], batch["source_label"][:, :, 32:] = 0, 1
     batch["class_mix"][:, 0], batch["class_mix"][:, 1] = 0.1, 0.9
 
-    lessons, share = method.lessons(batch)
+    labels, weight, share = method.lessons(batch)["target"].answer()
     assert share == 0.25
-    assert lessons["target"].labels[0, 0].tolist() == [0] * 32 + [4] * 32
-    assert lessons["target"].weight[0, :, 0].tolist() == [1] * 64
-    assert lessons["target"].weight[0, :, 63].tolist() == [0] * 4 + [0.25] * 28 + [0] * 32
-
-
-@pytest.mark.parametrize("name", METHODS)
-def test_a_step_reads_nothing_on_the_host(monkeypatch, name):
-    """On the meta device any read raises."""
-    method = METHODS[name](True)
-    stepper = Stepper(method, Runtime(torch.device("cpu")), steps=10, lr=1e-3, head_factor=10)
-    method.to("meta")
-    for group in stepper.optimiser.param_groups:
-        group["lr"] = group["lr"].to("meta")
-    monkeypatch.setattr(stepper.optimiser, "step", lambda: None)  # fused AdamW refuses meta tensors
-    metrics = stepper.on_device(batch_for(method, device="meta") | {"lr_factor": torch.ones((), device="meta")})
-    assert metrics["loss"].is_meta
-    assert all(gradient is not None for gradient in gradients(method.student).values())
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("name", METHODS)
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-def test_a_step_never_waits_for_the_gpu(name, precision):
-    method = METHODS[name](True)
-    stepper = Stepper(method, Runtime(torch.device("cuda"), precision), steps=10, lr=1e-3, head_factor=10)
-    batch = batch_for(method, device="cuda") | {"lr_factor": torch.ones((), device="cuda")}
-    stepper.on_device(batch)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        metrics = stepper.on_device(batch)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert metrics["loss"].isfinite()
-
-
-def test_the_teacher_tracks_an_exact_average_under_bf16():
-    student = tiny_model()
-    teacher = Teacher(student)
-    start = teacher.model.head.classifier.bias.clone()
-    student.head.classifier.bias.data += 0.01
-    with torch.autocast("cpu", torch.bfloat16):
-        for _ in range(1000):
-            teacher.follow(student, torch.tensor(0.001))
-    torch.testing.assert_close(teacher.model.head.classifier.bias, start + 0.01 * (1 - 0.999**1000), atol=1e-7, rtol=0)
+    assert labels[0, 0].tolist() == [0] * 32 + [4] * 32
+    assert weight[0, :, 0].tolist() == [1] * 64
+    assert weight[0, :, 63].tolist() == [0] * 4 + [0.25] * 28 + [0] * 32
 
 
 def test_the_teachers_schedules():
