@@ -1,18 +1,22 @@
 """Open weights in any layout that segfast knows, and build the model that they belong to."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ..classes import CITYSCAPES, Classes
+from ..classes import Classes
 from ..errors import SegfastError
-from . import foreign, sources, storage
+from . import checkpoints, descriptions, foreign, sources, storage
 from .config import EncoderConfig, ModelConfig
+from .descriptions import Description
 from .foreign import Weights
 from .segmenter import Segmenter
+from .spellings import STAGES, EncoderSpelling
+
+_STEM = "encoder.stages.0.embed.conv.weight"
+_HEAD_KEYS = {"daformer": "head.direct.conv.weight", "mmseg": "head.project.0.conv.weight"}  # what only that head has
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,14 @@ class Pretrained:
     encoder: EncoderConfig
     model: ModelConfig | None  # None for an ImageNet encoder, which has no head
     weights: Weights
+
+    def segmenter(self, fused: bool) -> Segmenter:
+        if self.model is None:
+            raise SegfastError(f"{self.name} is an encoder with no segmentation head. Train one from it with --init.")
+        with torch.device("meta"):
+            model = Segmenter(self.model, fused)
+        self.fill(model)
+        return model.eval()
 
     def fill(self, module: nn.Module, prefix: str = "") -> None:
         """Give `module` every one of its weights from those under `prefix`, or refuse."""
@@ -52,13 +64,7 @@ def _stored_like(slot: Tensor, value: Tensor) -> Tensor:
 
 def load(path_or_hub_name: str | Path, fused: bool = True) -> Segmenter:
     """A segmentation model in eval mode, on the CPU: from a run folder, a checkpoint or a hub name."""
-    pretrained = read(path_or_hub_name)
-    if pretrained.model is None:
-        raise SegfastError(f"{pretrained.name} is an encoder with no segmentation head. Train one from it with --init.")
-    with torch.device("meta"):
-        model = Segmenter(pretrained.model, fused)
-    pretrained.fill(model)
-    return model.eval()
+    return read(path_or_hub_name).segmenter(fused)
 
 
 def read(name: str | Path) -> Pretrained:
@@ -66,59 +72,55 @@ def read(name: str | Path) -> Pretrained:
     if storage.MODEL_FORMAT.holds(path):
         config, weights = storage.read(path)
         return Pretrained(str(name), config.encoder, config, weights)
-    tensors, description = sources.read_foreign(path)
-    weights = foreign.convert(tensors)
-    if not any(key.startswith("encoder.stages.") for key in weights):
-        raise SegfastError(
-            f"{name} has no key of a SegFormer in the authors', transformers' or timm's layout. "
-            f"Its keys begin: {', '.join(list(tensors)[:3]) or 'nothing'}."
-        )
+    tensors, meta = checkpoints.read(path)
     try:
-        encoder = _encoder_config(
-            weights, description, from_transformers=any("patch_embeddings." in key for key in tensors)
-        )
-        has_head = any(key.startswith("head.") for key in weights)
-        return Pretrained(
-            str(name), encoder, _model_config(encoder, weights, description) if has_head else None, weights
-        )
+        spelling = foreign.encoder_spelling(tensors)
+        in_a_folder = path.name in sources.WEIGHT_NAMES and not meta
+        description = descriptions.from_transformers(path.parent) if in_a_folder else descriptions.from_openmmlab(meta)
+        # Cloned, so that nothing keeps a mapping of a file that its owner may replace.
+        weights = {key: tensor.clone() for key, tensor in foreign.convert(tensors).items()}
+        if description.bgr:
+            weights[_STEM] = weights[_STEM].flip(1)
+        encoder = _encoder_config(weights, spelling, description.heads)
+        has_head = any(key.startswith(("head.", "decode_head.")) for key in weights)
+        model = _model_config(encoder, weights, description) if has_head else None
     except KeyError as error:
         raise SegfastError(f"{name} does not fit a SegFormer: {error.args[0]} is missing.") from None
+    except SegfastError as error:  # each of these goes on from the model's name
+        raise SegfastError(f"{name} {error}") from None
+    return Pretrained(str(name), encoder, model, weights)
 
 
-def _encoder_config(weights: Weights, description: dict[str, Any], from_transformers: bool) -> EncoderConfig:
-    stages = [f"encoder.stages.{stage}." for stage in range(4)]
+def _encoder_config(weights: Weights, spelling: EncoderSpelling, heads: tuple[int, ...]) -> EncoderConfig:
+    stages = [f"encoder.stages.{stage}." for stage in range(STAGES)]
     widths = tuple(len(weights[f"{stage}norm.weight"]) for stage in stages)
     hidden = [len(weights[f"{stage}blocks.0.ffn.expand.weight"]) for stage in stages]
     reducers = [weights.get(f"{stage}blocks.0.attention.reduce.conv.weight") for stage in stages]
-    config = EncoderConfig(
+    if (channels := weights[_STEM].shape[1]) != 3:
+        raise SegfastError(f"takes images of {channels} channels, and segfast only those of 3.")
+    if len(heads) != STAGES or any(count < 1 or width % count for width, count in zip(widths, heads, strict=True)):
+        raise SegfastError(
+            f"has widths {widths}, which do not split into {heads} heads. Keep its config.json beside the weights."
+        )
+    return EncoderConfig(
         widths=widths,
         depths=tuple(
             sum(key.startswith(stage) and key.endswith("ffn_norm.weight") for key in weights) for stage in stages
         ),
         ffn_ratios=tuple(size // width for size, width in zip(hidden, widths, strict=True)),
-        heads=tuple(description.get("num_attention_heads", EncoderConfig.heads)),
+        heads=heads,
         reductions=tuple(1 if reducer is None else reducer.shape[-1] for reducer in reducers),
-        norm_eps=1e-5 if from_transformers else 1e-6,  # transformers ignores its own layer_norm_eps
+        norm_eps=spelling.norm_eps,
+        conv_norm_eps=spelling.conv_norm_eps,
     )
-    # What no tensor's shape shows.
-    for setting, supported in (("strides", [4, 2, 2, 2]), ("hidden_act", "gelu")):
-        if description.get(setting, supported) != supported:
-            raise SegfastError(f"This model has {setting} = {description[setting]}, and segfast only {supported}.")
-    if any(width % heads for width, heads in zip(widths, config.heads, strict=True)):
-        raise SegfastError(
-            f"Widths {widths} do not split into {config.heads} heads. Keep config.json beside the weights."
-        )
-    return config
 
 
-def _model_config(encoder: EncoderConfig, weights: Weights, description: dict[str, Any]) -> ModelConfig:
+def _model_config(encoder: EncoderConfig, weights: Weights, description: Description) -> ModelConfig:
     count, head_width = weights["head.classifier.weight"].shape[:2]
-    labels = description.get("id2label", {})
-    names = tuple(map(str, description.get("CLASSES") or (labels[key] for key in sorted(labels, key=int))))
-    classes = CITYSCAPES if names == CITYSCAPES.names else Classes(names)
-    head = "daformer" if "head.direct.conv.weight" in weights else "segformer"
-    config = ModelConfig(encoder, head, head_width, classes if len(classes) == count else Classes.numbered(count))
-    if "image_mean" in description:
-        mean, std = (tuple(255 * value for value in description[key]) for key in ("image_mean", "image_std"))
-        return replace(config, mean=mean, std=std)
-    return config
+    named = description.classes
+    classes = named if named and len(named) == count else Classes.numbered(count)
+    head = next((head for head, key in _HEAD_KEYS.items() if key in weights), "segformer")
+    mean, std = (values[::-1] if description.bgr else values for values in (description.mean, description.std))
+    if len(mean) != 3 or len(std) != 3 or not all(std):
+        raise SegfastError(f"normalises by a mean of {mean} and a deviation of {std}. Each needs a value a colour.")
+    return ModelConfig(encoder, head, head_width, classes, short_side=description.short_side, mean=mean, std=std)

@@ -1,5 +1,6 @@
 """The model that a run starts from."""
 
+import re
 from dataclasses import replace
 
 import torch
@@ -14,6 +15,7 @@ from ..models.sources import imagenet_repository
 from .settings import SELF_TRAINING, Settings
 
 DEFAULT_ENCODER = "mit_b5"
+_UNNAMED = re.compile(r"(class|LABEL)_\d+")  # ours and transformers' names for classes that have none
 
 
 def starting_weights(settings: Settings) -> loading.Pretrained | None:
@@ -46,7 +48,7 @@ def new_student(
     near: float | None,
     short_side: int | None,
 ) -> Segmenter:
-    """All of `pretrained` if its head suits the run, and otherwise its encoder under a new head."""
+    """As much of `pretrained` as suits the run: all of it, all but its classifier, or its encoder."""
     encoder = pretrained.encoder if pretrained else ENCODERS[settings.encoder or DEFAULT_ENCODER]
     trained = pretrained.model if pretrained else None
     head = settings.head or (
@@ -58,21 +60,41 @@ def new_student(
 
     torch.manual_seed(settings.seed)
     student = Segmenter(replace(config, mean=trained.mean, std=trained.std) if trained else config, settings.fused)
-    if (
-        pretrained
-        and trained
-        and same_head
-        and trained.head_width == width
-        and not trained.classes.disagreement(classes)
-    ):
-        pretrained.fill(student)
-    elif pretrained:
+    if pretrained:
+        _start_from(pretrained, student)
+    return student
+
+
+def _start_from(pretrained: loading.Pretrained, student: Segmenter) -> None:
+    trained, wanted = pretrained.model, student.config
+    if trained is None or (trained.head, trained.head_width) != (wanted.head, wanted.head_width):
         pretrained.fill(student.encoder, prefix="encoder.")
         if trained:
             messages.print(
-                f"Only the encoder comes from {pretrained.name}: its head or its classes are not this run's."
+                f"Only the encoder comes from {pretrained.name}: its {trained.head} head is {trained.head_width} "
+                f"wide, and this run's is a {wanted.head} head {wanted.head_width} wide."
             )
-    return student
+    elif difference := _difference(trained.classes, wanted.classes):
+        classifier = student.head.classifier.state_dict(prefix="head.classifier.")
+        replace(pretrained, weights=pretrained.weights | classifier).fill(student)
+        messages.print(
+            f"Only the classifier is new: {pretrained.name} has other classes than this run ({difference}). "
+            "The encoder and the rest of the head come from it."
+        )
+    else:
+        pretrained.fill(student)
+
+
+def _difference(trained: Classes, wanted: Classes) -> str | None:
+    """Why a classifier does not serve. A few other words for the same classes are fine, and so are no names at all."""
+    if disagreement := trained.disagreement(wanted):
+        return disagreement
+    renamed = [
+        f"{old!r} against {new!r}"
+        for old, new in zip(trained.names, wanted.names, strict=True)
+        if old.casefold() != new.casefold() and not (_UNNAMED.fullmatch(old) or _UNNAMED.fullmatch(new))
+    ]
+    return renamed[0] if 2 * len(renamed) >= len(wanted) else None
 
 
 def trained_student(settings: Settings) -> Segmenter:

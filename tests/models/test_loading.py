@@ -1,5 +1,6 @@
 import json
 import os
+import zipfile
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from segfast.training.settings import Settings
 from segfast.training.start import starting_weights
 from tests.support import fill, oracle
 from tests.support.builders import tiny_model
+from tests.support.checkpoints import saved, scrambled
 
 
 def authors_weights(name):
@@ -36,24 +38,11 @@ def assert_gives_oracle_logits(model, name, dtype=torch.float64, device="cpu"):
     torch.testing.assert_close(logits.cpu().float(), case["logits"], atol=tolerance, rtol=0)
 
 
-def saved(content, tmp_path):
-    torch.save(content, tmp_path / "weights.pth")
-    return tmp_path / "weights.pth"
-
-
-def scrambled(module):
-    with torch.no_grad():
-        for name, value in module.state_dict().items():
-            if value.is_floating_point():
-                value.copy_(fill.state_dict({name: list(value.shape)}, 0)[name])
-    return module.eval()
-
-
 def imagenet_features(name, images):
     pretrained = loading.read(name)
     encoder = Encoder(pretrained.encoder)
     pretrained.fill(encoder, "encoder.")
-    return [feature.permute(0, 3, 1, 2) for feature in encoder(images, Branches(sk))]
+    return [feature.permute(0, 3, 1, 2) for feature in encoder.to(images.dtype)(images, Branches(sk))]
 
 
 @pytest.mark.parametrize("name", ["daformer_b0", "segformer_b0"])
@@ -69,7 +58,7 @@ def test_and_through_the_kernels(tmp_path, kernel_device, name):
     assert_gives_oracle_logits(segfast.load(saved(authors_weights(name), tmp_path)), name, torch.float32, kernel_device)
 
 
-@pytest.mark.parametrize("prefix", ["", "model.", "module.model."])
+@pytest.mark.parametrize("prefix", ["", "model.", "module.model.", "_orig_mod."])
 def test_a_training_checkpoint_gives_its_student(tmp_path, prefix):
     weights = authors_weights("daformer_b0")
     state = {prefix + name: value for name, value in weights.items()}
@@ -138,8 +127,9 @@ def test_nvidias_imagenet_encoder_by_name(hub, name):
 def test_timms_imagenet_encoder_by_name(hub, name):
     theirs = scrambled(timm.create_model("pvt_v2_b0"))
     timm.models.save_for_hf(theirs, hub("timm/pvt_v2_b0.in1k"), safe_serialization=True)
-    images = torch.randn(1, 3, 64, 96)
-    torch.testing.assert_close(imagenet_features(name, images)[-1], theirs.forward_features(images), atol=1e-4, rtol=0)
+    images = torch.randn(1, 3, 64, 96, dtype=torch.float64)
+    expected = theirs.double().forward_features(images)
+    torch.testing.assert_close(imagenet_features(name, images)[-1], expected, atol=1e-9, rtol=0)
     assert loading.read(name).encoder == ENCODERS["pvt_v2_b0"]
 
 
@@ -173,7 +163,10 @@ def test_a_checkpoint_of_another_size(tmp_path):
     ("spoil", "message"),
     [
         (lambda weights: {"conv1.weight": torch.ones(1)}, "no key of a SegFormer.* conv1.weight"),
-        (lambda weights: weights | {"decode_head.scale_attention.weight": torch.ones(1)}, "scale_attention.* no place"),
+        (lambda weights: weights | {"decode_head.extra.weight": torch.ones(1)}, "extra.weight has no place"),
+        (lambda weights: weights | {"model.backbone.norm1.bias": torch.ones(1)}, "more than one network"),
+        (lambda weights: weights | {"backbone.patch_embed1.proj.weight": torch.ones(32, 4, 7, 7)}, "4 channels"),
+        (lambda weights: torch.nn.Sequential(torch.nn.Linear(1, 1)), "whole pickled model"),
         (lambda weights: weights | {"backbone.block2.1.attn.q.bias": torch.ones(3)}, r"q.bias is \(3,\), not \(64,\)"),
         (
             lambda weights: {k: v for k, v in weights.items() if "block3.1.attn.sr" not in k},
@@ -228,3 +221,96 @@ def test_a_file_from_a_later_release_says_so(tmp_path):
     )
     with pytest.raises(SegfastError, match="later segfast"):
         segfast.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("key", "name"),
+    [
+        ("model.decode_head.scale_attention.fuse_layer.conv.weight", "HRDA"),
+        ("model.decode_head.head.conv_seg.weight", "HRDA"),
+        ("decode_head.psp_modules.0.1.conv.weight", "UPerNet"),
+        ("decode_head.conv2d_list.0.weight", "DeepLab"),
+        ("decode_head.fuse_layer.aspp_modules.1.conv.weight", "not the separable ASPP"),
+        ("neck.lateral_convs.0.conv.weight", "neck"),
+        ("base_model.model.segformer.encoder.block.0.0.attention.self.query.lora_A.weight", "LoRA"),
+    ],
+)
+def test_another_head_is_refused_by_name(tmp_path, key, name):
+    path = saved({"model.backbone.patch_embed1.proj.weight": torch.ones(1), key: torch.ones(1)}, tmp_path)
+    with pytest.raises(SegfastError, match=f"weights.pth is .*{name}"):
+        starting_weights(Settings(init=str(path)))
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        ("resnet18", "ResNet"),
+        ("swin_tiny_patch4_window7_224", "Swin"),
+        ("vit_tiny_patch16_224", "ViT"),
+        ("pvt_v2_b2_li", "linear attention"),
+    ],
+)
+def test_another_encoder_is_refused_by_name(tmp_path, model, name):
+    with torch.device("meta"):
+        keys = timm.create_model(model).state_dict()
+    with pytest.raises(SegfastError, match=name):
+        segfast.load(saved(dict.fromkeys(keys, torch.ones(1)), tmp_path))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"image_mean": [0.5, 0.4, 0.3], "image_std": [0.1, 0.2, 0.3]},
+        {"image_mean": 0.5, "image_std": 0.25},
+        {"do_normalize": False},
+        {"do_rescale": False},
+        {"rescale_factor": 1 / 127.5},
+    ],
+)
+def test_transformers_preprocessing_is_kept(tmp_path, settings):
+    save_file(authors_weights("segformer_b0"), tmp_path / "model.safetensors")
+    processor = transformers.SegformerImageProcessor(do_resize=False, **settings)
+    processor.save_pretrained(tmp_path)
+    rgb = torch.randint(256, (1, 3, 8, 8), dtype=torch.uint8)
+    expected = processor(rgb, return_tensors="pt").pixel_values
+    torch.testing.assert_close(segfast.load(tmp_path).normalise(rgb), expected)
+
+
+@pytest.mark.parametrize("text", ["{", "[]", '{"id2label": {"road": 0}}', '{"num_attention_heads": [1, 2]}'])
+def test_a_broken_transformers_config(tmp_path, text):
+    save_file(authors_weights("segformer_b0"), tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text(text)
+    with pytest.raises(SegfastError, match=r"config\.json"):
+        segfast.load(tmp_path)
+
+
+def test_a_folder_of_checkpoints_names_one(tmp_path):
+    (tmp_path / "latest.pth").touch()
+    with pytest.raises(SegfastError, match=r"such as latest\.pth"):
+        segfast.load(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["weights.pth", "weights.safetensors"])
+def test_a_model_outlives_its_file(tmp_path, name):
+    (save_file if name.endswith("safetensors") else torch.save)(authors_weights("segformer_b0"), tmp_path / name)
+    model = segfast.load(tmp_path / name)
+    (tmp_path / name).write_bytes(bytes((tmp_path / name).stat().st_size))
+    assert_gives_oracle_logits(model, "segformer_b0")
+
+
+def test_a_checkpoint_that_was_unpacked_and_zipped_again(tmp_path):
+    with (
+        zipfile.ZipFile(saved(authors_weights("segformer_b0"), tmp_path)) as original,
+        zipfile.ZipFile(tmp_path / "again.pth", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as again,
+    ):
+        for name in original.namelist():
+            again.writestr(name, original.read(name))
+    assert_gives_oracle_logits(segfast.load(tmp_path / "again.pth"), "segformer_b0")
+
+
+def test_loaded_weights_keep_the_models_memory_format():
+    weight = torch.randn(4, 3, 2, 2)
+    conv = torch.nn.Conv2d(3, 4, 2, bias=False).to(memory_format=torch.channels_last)
+    loading.Pretrained("conv", ENCODERS["mit_tiny"], None, {"weight": weight}).fill(conv)
+    assert conv.weight.is_contiguous(memory_format=torch.channels_last) and conv.weight.equal(weight)

@@ -1,0 +1,43 @@
+"""How much of `--init` a run keeps."""
+
+import pytest
+
+from segfast.classes import Classes
+from segfast.models import storage
+from segfast.training.settings import Settings
+from segfast.training.start import new_student, starting_weights
+from tests.support.checkpoints import small_model
+
+NAMES = ("ground", "sky", "box")
+
+
+def changed_weights(trained, folder, names, **options):
+    storage.save(trained, folder / "model.safetensors")
+    settings = Settings(init=str(folder), **options)
+    student = new_student(settings, starting_weights(settings), Classes(names), None, None)
+    assert student.config.classes.names == names and student.config.encoder == trained.config.encoder
+    old = trained.state_dict()
+    return {name for name, value in student.state_dict().items() if name not in old or not value.equal(old[name])}
+
+
+@pytest.mark.parametrize("head", ["segformer", "daformer", "mmseg"])
+@pytest.mark.parametrize("names", [("ground", "sky"), ("sky", "ground", "box"), ("cat", "dog", "bird")])
+def test_new_classes_replace_only_the_classifier(tmp_path, capsys, head, names):
+    changed = changed_weights(small_model(head, NAMES), tmp_path, names)
+    assert changed == {"head.classifier.weight", "head.classifier.bias"}
+    assert "Only the classifier is new" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "names", [NAMES, ("Ground", "Sky", "crate"), Classes.numbered(3).names, ("LABEL_0", "LABEL_1", "LABEL_2")]
+)
+def test_the_same_classes_keep_everything(tmp_path, capsys, names):
+    assert not changed_weights(small_model(names=names), tmp_path, NAMES)
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("options", [{"head": "daformer"}, {"head_width": 4}])
+def test_another_head_keeps_the_encoder(tmp_path, capsys, options):
+    changed = changed_weights(small_model(names=NAMES), tmp_path, NAMES, **options)
+    assert {name.partition(".")[0] for name in changed} == {"head"}
+    assert "Only the encoder comes from" in capsys.readouterr().err
