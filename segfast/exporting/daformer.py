@@ -1,0 +1,45 @@
+"""A checkpoint for the segmentor in DAFormer's and MemCDT's code."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..errors import SegfastError
+from ..models.config import ModelConfig
+from ..models.foreign import Weights
+from ..models.spellings import AUTHORS, DAFORMER_HEAD, DAFORMERS_SEGFORMER_HEAD
+from .respelling import check_representable, for_epsilons, renamed
+
+_HEADS = {"daformer": DAFORMER_HEAD, "segformer": DAFORMERS_SEGFORMER_HEAD}
+_UNUSED_INPUTS = 128  # of the conv_seg that their SegFormer head builds and never calls
+
+
+def write(config: ModelConfig, weights: Weights, path: Path) -> None:
+    check_representable(config, "DAFormer's code", heads=tuple(_HEADS))
+    if path.suffix == ".safetensors":
+        raise SegfastError("DAFormer's checkpoints are no safetensors files. Choose a name that ends in .pth.")
+    weights = for_epsilons(weights, config.encoder, AUTHORS)
+    tensors = renamed(weights, "backbone.", AUTHORS.names(config.encoder.depths), _HEADS[config.head])
+    if config.head == "segformer":
+        tensors["decode_head.conv_seg.weight"] = torch.zeros(len(config.classes), _UNUSED_INPUTS, 1, 1)
+        tensors["decode_head.conv_seg.bias"] = torch.zeros(len(config.classes))
+
+    meta: dict[str, Any] = {"CLASSES": config.classes.names, "config": _config_text(config)}
+    if config.classes.colours:
+        meta["PALETTE"] = [list(colour) for colour in config.classes.colours]
+    with path.open("wb") as file:
+        torch.save({"meta": meta, "state_dict": tensors}, file)
+
+
+def _config_text(config: ModelConfig) -> str:
+    """What a config must say to fit these weights. It holds only numbers, so no user's text becomes code."""
+    encoder = config.encoder
+    return (
+        "model = dict(\n"
+        f"    backbone=dict(embed_dims={list(encoder.widths)}, depths={list(encoder.depths)}, "
+        f"num_heads={list(encoder.heads)}, mlp_ratios={list(encoder.ffn_ratios)}, "
+        f"sr_ratios={list(encoder.reductions)}),\n"
+        f"    decode_head=dict(num_classes={len(config.classes)}))\n"
+        f"img_norm_cfg = dict(mean={list(config.mean)}, std={list(config.std)}, to_rgb=True)\n"
+    )

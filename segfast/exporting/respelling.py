@@ -1,0 +1,43 @@
+"""Our weights as another project's SegFormer needs them: under its names, and for its LayerNorm epsilons."""
+
+import re
+
+from ..errors import SegfastError
+from ..models.config import EncoderConfig, ModelConfig
+from ..models.foreign import Weights
+from ..models.spellings import EncoderSpelling
+
+_FEEDS_THE_STREAM = re.compile(r"\.(embed\.norm|attention\.out|ffn\.contract)\.")
+_FEEDS_A_CONV_NORM = re.compile(r"\.(embed|reduce)\.conv\.")
+
+
+def check_representable(config: ModelConfig, project: str, heads: tuple[str, ...]) -> None:
+    if config.takes_depth:
+        raise SegfastError(f"This model takes colour and depth, and {project} has no depth stream. Use --format onnx.")
+    if config.head not in heads:
+        raise SegfastError(
+            f"This model has the {config.head} head, a function that {project} does not have. Use --format onnx."
+        )
+
+
+def for_epsilons(weights: Weights, encoder: EncoderConfig, spelling: EncoderSpelling) -> Weights:
+    """The same function, in a project whose epsilons are fixed.
+
+    LayerNorm(x, eps) = LayerNorm(s * x, s² * eps), so everything that is added into a norm's input is scaled by s.
+    """
+    scales = {
+        _FEEDS_THE_STREAM: (spelling.norm_eps / encoder.norm_eps) ** 0.5,
+        _FEEDS_A_CONV_NORM: (spelling.conv_norm_eps / encoder.conv_norm_eps) ** 0.5,
+    }
+    return weights | {
+        name: tensor * scale
+        for pattern, scale in scales.items()
+        for name, tensor in weights.items()
+        if scale != 1 and pattern.search(name)
+    }
+
+
+def renamed(weights: Weights, root: str, encoder_names: dict[str, str], head_names: dict[str, str]) -> Weights:
+    names = {ours: root + theirs for ours, theirs in encoder_names.items()} | head_names
+    split = ((name.rpartition("."), tensor) for name, tensor in weights.items())
+    return {f"{names[module]}.{part}": tensor.contiguous() for (module, _, part), tensor in split}

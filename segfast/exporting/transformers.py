@@ -1,0 +1,71 @@
+"""A folder for transformers' `from_pretrained`, in the spelling that versions 4 and 5 both read."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from safetensors.torch import save_file
+
+from ..classes import IGNORE
+from ..files import replacing
+from ..models.config import ModelConfig
+from ..models.descriptions import CONFIG_NAME, PREPROCESSOR_NAME
+from ..models.foreign import Weights, reverse_stages
+from ..models.spellings import TRANSFORMERS_FILES, TRANSFORMERS_HEAD
+from ..models.storage import MODEL_NAME
+from .respelling import check_representable, for_epsilons, renamed
+
+
+def write(config: ModelConfig, weights: Weights, folder: Path) -> None:
+    check_representable(config, "transformers", heads=("segformer",))
+    weights = for_epsilons(weights, config.encoder, TRANSFORMERS_FILES)
+    weights["head.fuse.conv.weight"] = reverse_stages(weights["head.fuse.conv.weight"])
+    for name in [name for name in weights if ".attention.kv." in name]:
+        keys, values = (half.clone() for half in weights.pop(name).chunk(2))
+        weights |= {name.replace(".kv.", ".k."): keys, name.replace(".kv.", ".v."): values}
+    tensors = renamed(weights, "segformer.encoder.", TRANSFORMERS_FILES.names(config.encoder.depths), TRANSFORMERS_HEAD)
+
+    folder.mkdir()
+    with replacing(folder / MODEL_NAME) as partial:
+        save_file(tensors, partial, {"format": "pt"})
+    for name, settings in ((CONFIG_NAME, _config(config)), (PREPROCESSOR_NAME, _preprocessor(config))):
+        (folder / name).write_text(json.dumps(settings, indent=2) + "\n")
+
+
+def _config(config: ModelConfig) -> dict[str, Any]:
+    return {
+        "architectures": ["SegformerForSemanticSegmentation"],
+        "model_type": "segformer",
+        "num_channels": 3,
+        "num_encoder_blocks": len(config.encoder.depths),
+        "hidden_sizes": config.encoder.widths,
+        "depths": config.encoder.depths,
+        "mlp_ratios": config.encoder.ffn_ratios,
+        "num_attention_heads": config.encoder.heads,
+        "sr_ratios": config.encoder.reductions,
+        "patch_sizes": [7, 3, 3, 3],
+        "strides": [4, 2, 2, 2],
+        "hidden_act": "gelu",
+        "layer_norm_eps": TRANSFORMERS_FILES.norm_eps,
+        "decoder_hidden_size": config.head_width,
+        "drop_path_rate": config.drop_path,
+        "classifier_dropout_prob": config.dropout,
+        "semantic_loss_ignore_index": IGNORE,
+        "id2label": dict(enumerate(config.classes.names)),
+        "label2id": {name: index for index, name in enumerate(config.classes.names)},
+    }
+
+
+def _preprocessor(config: ModelConfig) -> dict[str, Any]:
+    return {
+        "image_processor_type": "SegformerImageProcessor",
+        "do_resize": config.short_side is not None,
+        **({"size": {"shortest_edge": config.short_side}} if config.short_side else {}),
+        "resample": 2,  # bilinear
+        "do_rescale": True,
+        "rescale_factor": 1 / 255,
+        "do_normalize": True,
+        "image_mean": [value / 255 for value in config.mean],
+        "image_std": [value / 255 for value in config.std],
+        "do_reduce_labels": False,
+    }

@@ -1,0 +1,43 @@
+"""Every snippet of docs/models.md, in order, at a small size."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import torch
+
+import segfast
+from segfast.__main__ import main
+from segfast.models import storage
+from tests.support.builders import own_folder
+from tests.support.checkpoints import small_model
+from tests.support.processes import ROOT
+
+SMALL = shlex.split("--steps 1 --crop 32 --batch-size 2 --device cpu --cache off")
+
+
+def test_the_snippets_run_and_agree(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    pytest.importorskip("onnxruntime")
+    monkeypatch.chdir(tmp_path)
+    for run, config in (("dusk", {}), ("rgbd", {"fusion": "key-swap"})):
+        Path("runs", run).mkdir(parents=True)
+        storage.save(small_model(names="abcde", **config), Path("runs", run, "model.safetensors"))
+    own_folder(tmp_path / "data" / "orchard", depth=False)
+
+    rgb, logits = torch.randint(256, (1, 3, 40, 56), dtype=torch.uint8), []
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / "models.md").read_text("utf-8"), re.S):
+        if language == "python":
+            exec(code, names := {"rgb": rgb, "metres": 9 * torch.rand(1, 1, 40, 56)})
+            logits.append(torch.as_tensor(names["logits"]))
+        else:
+            for _, command, *words in map(shlex.split, code.splitlines()):
+                main([command, *words, *(SMALL if command == "train" else [])])
+
+    assert "Only the classifier is new" in capsys.readouterr().err
+    loaded, *exported = logits
+    assert loaded.shape == (1, 5, 10, 14)
+    for run, actual in zip(("runs/dusk", "runs/orchard"), exported, strict=True):
+        model = segfast.load(run)
+        torch.testing.assert_close(actual, model(model.normalise(rgb)), atol=1e-4, rtol=0)
