@@ -6,8 +6,10 @@ from itertools import chain
 import torch
 from torch import Tensor
 
+from ..graphs import Replayed
+from ..models.precision import cast_matrices
 from ..models.segmenter import Segmenter
-from ..runtime import Runtime
+from ..runtime import DTYPES, Runtime
 from .views import CELL, Views, cells
 
 Batch = dict[str, Tensor]  # "image": (batch, H, W, 3) uint8; for an RGB-D model, "metres": (batch, H, W)
@@ -23,14 +25,15 @@ class Network:
         self.views = views
         self.batch_pixels = GPU_BATCH_PIXELS if runtime.device.type == "cuda" else CPU_BATCH_PIXELS
         model.to(runtime.device).eval()
-        self.forward = partial(_forward, model, runtime, views.flip)
+        cast_matrices(model, DTYPES[runtime.precision])
+        self.forward = Replayed(partial(_forward, model, views.flip))
 
     def batch_size(self, height: int, width: int) -> int:
         fitting = self.batch_pixels // (height * width * (1 + self.views.flip))
         return self.views.batch_size or min(max(1, fitting), MAX_BATCH)
 
     def logits(self, batch: Batch) -> Tensor:
-        """(batch, classes, H / 4, W / 4), good until the next call. Where windows overlap, their mean."""
+        """(batch, classes, H / 4, W / 4). Where windows overlap, their mean."""
         frames, height, width, _ = batch["image"].shape
         windows = self.views.windows(height, width)
         if len(windows) == 1:
@@ -55,13 +58,12 @@ def _cut(batch: Batch, windows: list[tuple[slice, slice]]) -> Batch:
     return {name: torch.cat([planes[:, rows, columns] for rows, columns in windows]) for name, planes in batch.items()}
 
 
-def _forward(model: Segmenter, runtime: Runtime, flip: bool, batch: Batch) -> dict[str, Tensor]:
+def _forward(model: Segmenter, flip: bool, batch: Batch) -> dict[str, Tensor]:
     if flip:
         batch = {name: torch.cat([planes, planes.flip(2)]) for name, planes in batch.items()}
     images = model.normalise(batch["image"].permute(0, 3, 1, 2))
     depth = model.inverse_depth(batch["metres"][:, None]) if "metres" in batch else None
-    with runtime.autocast():
-        logits = model(images, depth)
+    logits = model(images, depth)
     if flip:
         straight, mirrored = logits.float().chunk(2)
         logits = (straight + mirrored.flip(3)) / 2

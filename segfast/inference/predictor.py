@@ -1,5 +1,6 @@
 """One path from a frame to a mask, so that what is scored is what is saved."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice
@@ -11,13 +12,14 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+import segfast_kernels as sk
+
 from ..classes import IGNORE, Classes
 from ..data.dataset import Array, Dataset, Pixels
 from ..data.geometry import Size, resize, working_size
 from ..data.images import opened
 from ..data.survey import check_depth_scale
 from ..errors import SegfastError
-from ..methods.losses import upsampled
 from ..models.loading import load
 from ..models.segmenter import Segmenter
 from ..runtime import DTYPES, Runtime, for_inference
@@ -29,7 +31,6 @@ from .views import Views
 
 R = TypeVar("R")
 
-MAX_UPSAMPLED_VALUES = 2**26  # a larger mask is found a few classes at a time
 MAX_BATCH_PIXELS = 2**26  # of the frames at their own size, however small the model sees them
 
 
@@ -41,6 +42,20 @@ class _Sized:
     @property
     def sizes(self) -> tuple[Size, Size]:
         return self.pixels.image.shape[:2], self.shrunk.image.shape[:2]
+
+
+@dataclass(frozen=True)
+class _Running:
+    """A batch that the device may still be working on."""
+
+    frames: list[Pixels]
+    masks: Tensor  # (batch, H, W)
+    logit_sum: Tensor
+
+    def finish(self) -> list[tuple[Pixels, Array]]:
+        if not math.isfinite(self.logit_sum.item()):
+            raise SegfastError("The model's logits are not finite. Try --precision fp32, or else check its weights.")
+        return list(zip(self.frames, self.masks.cpu().numpy(), strict=True))
 
 
 class Predictor:
@@ -75,7 +90,8 @@ class Predictor:
 
     def mask(self, pixels: Pixels, short_side: int | None) -> Array:
         """uint8 class ids at the image's own size."""
-        return self._start([_sized(pixels, short_side)]).cpu().numpy()[0]
+        ((_, mask),) = self._start([_sized(pixels, short_side)]).finish()
+        return mask
 
     def map(self, finish: Callable[[int, Pixels, Array], R], datasets: Sequence[Dataset]) -> Iterator[R]:
         """`finish(number, pixels, mask)` for every frame, in order. It runs on threads, as does decoding."""
@@ -84,13 +100,13 @@ class Predictor:
 
     def _masks(self, datasets: Sequence[Dataset]) -> Iterator[tuple[Pixels, Array]]:
         """The device works on one batch while the next is gathered."""
-        running: tuple[list[Pixels], Tensor] | None = None
+        running: _Running | None = None
         for batch in self._batches(self._read(datasets)):
-            finished = _collected(*running) if running else ()
-            running = [frame.pixels for frame in batch], self._start(batch)
+            finished = running.finish() if running else []
+            running = self._start(batch)
             yield from finished
         if running:
-            yield from _collected(*running)
+            yield from running.finish()
 
     def _read(self, datasets: Sequence[Dataset]) -> Iterator[_Sized]:
         def read(place: tuple[Dataset, int]) -> tuple[Dataset, _Sized]:
@@ -114,13 +130,14 @@ class Predictor:
                 yield batch
 
     @torch.inference_mode()
-    def _start(self, frames: list[_Sized]) -> Tensor:
-        """(batch, H, W) masks, which the device may still be working on."""
+    def _start(self, frames: list[_Sized]) -> _Running:
         planes = {"image": [frame.shrunk.image for frame in frames]}
         if metres := [frame.shrunk.depth for frame in frames if frame.shrunk.depth is not None]:
             planes["metres"] = metres
         batch = {name: torch.from_numpy(np.stack(arrays)).to(self.runtime.device) for name, arrays in planes.items()}
-        return _upsampled_argmax(self._network.logits(batch), frames[0].sizes[0])
+        logits = self._network.logits(batch)
+        masks = sk.upsampled_argmax(logits, frames[0].sizes[0])
+        return _Running([frame.pixels for frame in frames], masks, logits.sum(dtype=torch.float32))
 
 
 def _stored_pixels(place: tuple[Dataset, int]) -> int:
@@ -131,16 +148,3 @@ def _stored_pixels(place: tuple[Dataset, int]) -> int:
 
 def _sized(pixels: Pixels, short_side: int | None) -> _Sized:
     return _Sized(pixels, resize(pixels._replace(label=None), working_size(pixels.image.shape[:2], short_side)))
-
-
-def _collected(frames: list[Pixels], masks: Tensor) -> Iterable[tuple[Pixels, Array]]:
-    return zip(frames, masks.cpu().numpy(), strict=True)
-
-
-def _upsampled_argmax(logits: Tensor, size: tuple[int, int]) -> Tensor:
-    step = max(1, MAX_UPSAMPLED_VALUES // (len(logits) * size[0] * size[1]))
-    best, ids = upsampled(logits[:, :step], size).max(1)
-    for first in range(step, logits.shape[1], step):
-        scores, others = upsampled(logits[:, first : first + step], size).max(1)
-        best, ids = torch.maximum(best, scores), torch.where(scores > best, first + others, ids)
-    return ids.to(torch.uint8)

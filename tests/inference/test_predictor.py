@@ -94,10 +94,18 @@ def test_batches_of_mixed_sizes_give_each_frame_its_own_mask(tmp_path, device, w
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_half_precision_gives_nearly_the_same_mask(device):
-    image = noise(64, 64)
-    half = Predictor(tiny_model(), for_inference(device, "bf16" if device == "cpu" else "auto"))
-    assert (half(image) == Predictor(tiny_model(), CPU)(image)).mean() > 0.97
+@pytest.mark.parametrize("config", [{}, {"head": "daformer"}, {"fused": False}, {"fusion": "key-swap"}], ids=str)
+def test_half_precision_gives_nearly_the_same_mask(device, config):
+    inputs = noise(64, 64), np.full((64, 64), 4.0) if "fusion" in config else None
+    half = Predictor(tiny_model(**config), for_inference(device, "bf16" if device == "cpu" else "auto"))
+    assert (half(*inputs) == Predictor(tiny_model(**config), CPU)(*inputs)).mean() > 0.97
+
+
+def test_logits_that_are_not_finite_give_no_mask():
+    model = tiny_model()
+    model.head.classifier.bias.data[2] = torch.nan
+    with pytest.raises(SegfastError, match="not finite"):
+        Predictor(model, CPU)(noise(8, 8))
 
 
 def test_a_file_a_pillow_image_and_an_array_give_one_mask(tmp_path, model):
