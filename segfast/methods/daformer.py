@@ -49,7 +49,7 @@ class Daformer(Method):
         noise = {f"{name}_noise": self.student.noise_size for name in self.BRANCH_NAMES}
         return {"class_mix": CLASS_MIX_DRAWS, "jitter": augment.JITTER_DRAWS, "blur": augment.BLUR_DRAWS, **noise}
 
-    def schedule(self, step: int) -> dict[str, float]:
+    def schedule(self, step: int, steps: int) -> dict[str, float]:
         return {"teacher_rate": max(1 / (step + 1), 1 - TEACHER_DECAY)}
 
     def step(self, batch: Tensors, backward: Backward) -> Tensors:

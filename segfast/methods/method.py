@@ -39,7 +39,7 @@ class Method(nn.Module):
     def draws_per_item(self) -> dict[str, int]:
         raise NotImplementedError
 
-    def schedule(self, step: int) -> dict[str, float]:
+    def schedule(self, step: int, steps: int) -> dict[str, float]:
         return {}
 
     def step(self, batch: Tensors, backward: Backward) -> Tensors:

@@ -34,7 +34,7 @@ class MisfitAdapt(DistortedInput):
         super().__init__(student, has_teacher=True)
         self.top_share, self.entropy_weight = top_share, entropy_weight
 
-    def schedule(self, step: int) -> dict[str, float]:
+    def schedule(self, step: int, steps: int) -> dict[str, float]:
         return {"teacher_rate": 1 - TEACHER_MOMENTUM if step and step % TEACHER_EVERY == 0 else 0.0}
 
     def step(self, batch: Tensors, backward: Backward) -> Tensors:

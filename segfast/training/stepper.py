@@ -13,16 +13,10 @@ from ..models.precision import cast_matrices
 from ..runtime import DTYPES, Runtime
 from .flat import FlatWeights
 from .optimiser import Optimiser, parameter_groups
+from .schedule import lr_factor
 
-WARM_UP_STEPS = 1500  # or a tenth of the run, if that is less
 PRETRAINED_HEAD_FACTOR = 10.0
 MAX_WATCHED = 16
-
-
-def lr_factor(step: int, steps: int) -> float:
-    """Linear warm-up from a millionth, times linear decay to 0."""
-    warm_up = min(WARM_UP_STEPS, steps // 10)
-    return (1 - step / steps) * (1 - (1 - step / warm_up) * (1 - 1e-6) if step < warm_up else 1)
 
 
 class Stepper:
@@ -54,7 +48,7 @@ class Stepper:
         return self.graph(batch)
 
     def scheduled(self, step: int, batch: Tensors) -> Tensors:
-        schedule = {"lr_factor": lr_factor(step, self.steps), **self.method.schedule(step)}
+        schedule = {"lr_factor": lr_factor(step, self.steps), **self.method.schedule(step, self.steps)}
         return batch | {name: torch.tensor(value) for name, value in schedule.items()}
 
     def moved(self, batch: Tensors) -> Tensors:
