@@ -1,5 +1,21 @@
 """The error that commands show without a traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# PyTorch's allocators, CUDA, cuBLAS and cuDNN share no class for this, only RuntimeError.
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
+
 
 class SegfastError(ValueError):
     """Something that the user can mend. The message names the cause and the remedy."""
+
+
+@contextmanager
+def if_out_of_memory(message: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, MemoryError) or any(sign in str(error) for sign in _OUT_OF_MEMORY):
+            raise SegfastError(message) from error
+        raise

@@ -5,7 +5,7 @@ import dataclasses
 import difflib
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +82,7 @@ def read_options(settings: type, file: Path) -> dict[str, Any]:
     try:
         document = yaml.compose(read_text(file), yaml.SafeLoader)
     except yaml.YAMLError as error:
-        raise SegfastError(f"{file} is not YAML: {error}") from None
+        raise SegfastError(f"{file} is not YAML: {' '.join(str(error).split())}") from None
     if document is not None and not isinstance(document, yaml.MappingNode):
         raise SegfastError(f"{file} must hold lines of `name: value`.")
     values: dict[str, Any] = {}
@@ -97,17 +97,34 @@ def read_options(settings: type, file: Path) -> dict[str, Any]:
 def _parse(settings: type, name: str, value: object, where: str) -> Any:
     parsers = {field.name: field.metadata["parse"] for field in dataclasses.fields(settings)}
     if name not in parsers:
-        guess = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, parsers, 1))
-        raise SegfastError(f"{where}there is no setting {name!r}.{guess}")
+        raise SegfastError(f"{where}there is no setting {name!r}.{_guess(name, parsers)}")
     try:
         return parsers[name](str(value))
     except ValueError as expected:
         raise SegfastError(f"{where}{name.replace('_', '-')} must be {expected}, not {value!r}.") from None
 
 
+def _guess(name: str, known: Iterable[str]) -> str:
+    return "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, known, 1))
+
+
+def _option_names(parser: argparse.ArgumentParser, run: object) -> Iterator[str]:
+    """Those of the command, at any depth, that calls `run`."""
+    for action in parser._actions:
+        if parser.get_default("run") is run:
+            yield from action.option_strings
+        if isinstance(action.choices, dict):
+            for command in action.choices.values():
+                yield from _option_names(command, run)
+
+
 def run_command(parser: argparse.ArgumentParser, argv: list[str] | None) -> None:
     """Parse, call the `run` that the parser was given as a default, and report users' errors briefly."""
-    arguments = parser.parse_args(argv)
+    arguments, unknown = parser.parse_known_args(argv)
+    if unknown:
+        name = unknown[0].partition("=")[0]
+        guess = _guess(name, _option_names(parser, arguments.run)) or " --help lists them."
+        parser.exit(2, f"error: there is no option {name!r}.{guess}\n")
     try:
         arguments.run(arguments)
     except (SegfastError, OSError) as error:

@@ -19,8 +19,11 @@ class TensorFormat:
 
     def write(self, path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
         dense = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-        with replacing(path) as partial:
-            save_file(dense, partial, {"format": self.name, "version": str(self.version), **metadata})
+        with replacing(path, durable=True) as partial:
+            try:
+                save_file(dense, partial, {"format": self.name, "version": str(self.version), **metadata})
+            except SafetensorError as error:  # what it makes of a full disk
+                raise OSError(f"{path} was not written: {str(error).rpartition('error: ')[2]}") from error
 
     def holds(self, path: Path) -> bool:
         try:

@@ -1,21 +1,29 @@
 """Training with no data named: adapt a small model on generated scenes, and show what adapting gained."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from .. import runtime
+from ..classes import read_classes
 from ..console import messages, results
-from ..data.scenes import write_scenes
+from ..data.folders import CLASSES_NAME
+from ..data.scenes import PAINTS, write_scenes
+from ..errors import SegfastError
+from ..files import replacing, scratch
 from ..inference.pictures import contact_sheet, palette
 from ..inference.predictor import Predictor
 from ..inference.scores import percent
 from ..models.loading import load
+from .ranks import Ranks
 from .recipes import open_data
 from .run import run
+from .run_folder import RunFolder
 from .settings import SELF_TRAINING, Settings
 
 STEPS = 800
 PICTURED_FRAMES = 5
+SCENES_NAME, PICTURE_NAME = "scenes", "predictions.png"
 
 
 def on_scenes(settings: Settings, scenes: Path) -> Settings:
@@ -29,27 +37,42 @@ def on_scenes(settings: Settings, scenes: Path) -> Settings:
     return settings.with_defaults(steps=STEPS)
 
 
-def run_demo(given: Settings) -> None:
+def run_demo(given: Settings, ranks: Ranks) -> None:
     given = given.with_out()
     assert given.out is not None
-    settings = on_scenes(given, given.out / "scenes")
+    settings = on_scenes(given, given.out / SCENES_NAME)
     settings.resolved()  # refuses bad settings before anything is written
-    messages.print(f"No data named: generating street scenes, noon and dusk, in {given.out / 'scenes'}")
-    write_scenes(given.out / "scenes")
+    ranks.from_first(partial(_provide_scenes, given.out))
 
-    scores = run(settings)
+    scores = run(settings, ranks)
     assert scores is not None
     runs = {f"After {settings.recipe}": (settings, scores.miou())}
     if settings.recipe in (*SELF_TRAINING, "misfit"):
         baseline = _source_only(settings)
-        baseline_scores = run(baseline)
+        baseline_scores = run(baseline, ranks)
         assert baseline_scores is not None
         runs = {"Without adaptation": (baseline, baseline_scores.miou()), "With adaptation": (settings, scores.miou())}
 
     results.print(scores.as_table())
     for name, (_, miou) in runs.items():
         results.print(f"{name}: {percent(miou)} mIoU on the target")
-    results.print(f"Predictions: {_draw_predictions({name: each for name, (each, _) in runs.items()}, settings)}")
+    if ranks.is_first:
+        results.print(f"Predictions: {_draw_predictions({name: each for name, (each, _) in runs.items()}, settings)}")
+
+
+def _provide_scenes(out: Path) -> None:
+    """They appear whole or not at all, so those that a resumed run finds are good."""
+    folder, scenes = RunFolder(out), out / SCENES_NAME
+    folder.check_holds_nothing_foreign(PICTURE_NAME)
+    if scenes.exists():
+        if not (scenes / CLASSES_NAME).exists() or read_classes(scenes / CLASSES_NAME).names != tuple(PAINTS):
+            raise SegfastError(f"{scenes} does not hold the demo's scenes. Move it, or choose another --out.")
+        return
+    messages.print(f"No data named: generating street scenes, noon and dusk, in {scenes}")
+    out.mkdir(parents=True, exist_ok=True)
+    with scratch(out) as unfinished:
+        write_scenes(unfinished / SCENES_NAME)
+        (unfinished / SCENES_NAME).rename(scenes)
 
 
 def _source_only(settings: Settings) -> Settings:
@@ -76,6 +99,6 @@ def _draw_predictions(runs: dict[str, Settings], settings: Settings) -> Path:
         **{name: [colours[each.mask(pixels, None)] for pixels in frames] for name, each in predictors.items()},
         "Truth": [colours[pixels.label] for pixels in frames],
     }
-    picture = settings.out / "predictions.png"
-    contact_sheet(columns).save(picture)
-    return picture
+    with replacing(settings.out / PICTURE_NAME) as picture:
+        contact_sheet(columns).save(picture)
+    return settings.out / PICTURE_NAME

@@ -1,73 +1,70 @@
 """Run a recipe from start to scores."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
 
 from .. import runtime
-from ..console import messages
-from ..data.sampling import Batches
-from ..inference.predictor import Predictor
-from ..inference.scores import Scores, score
-from ..models.config import encoder_name
-from ..models.loading import load
-from . import loop
-from .recipes import Plan, check_data, make_plan, open_data
+from ..errors import SegfastError, if_out_of_memory
+from ..inference.scores import Scores
+from .ranks import ALONE, Ranks
+from .recipes import check_data, make_plan, open_data
 from .run_folder import RunFolder
 from .settings import Settings
-from .stepper import PRETRAINED_HEAD_FACTOR, Stepper
+from .stage import carry_out
+
+MAY_DIFFER_BETWEEN_RANKS = ("device", "workers", "cache")
+OUT_OF_MEMORY = "Out of memory. Lower --batch-size or --crop, or choose a smaller --encoder."
 
 
-def run(given: Settings) -> Scores | None:
+def run(given: Settings, ranks: Ranks = ALONE) -> Scores | None:
     """Train, save, and score on `val` if there is one."""
     settings = given.resolved()
     assert settings.out is not None
-    where = runtime.for_training(settings.device, settings.precision, settings.fused)
-    if settings.deterministic:
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.use_deterministic_algorithms(True)
-    if settings.recipe != "misfit":
-        RunFolder(settings.out).check_free_for(settings, only_given=True)
-        return _carry_out(make_plan(settings), where)
+    difference = settings.difference(ranks.from_first(lambda: settings), MAY_DIFFER_BETWEEN_RANKS)
+    refusal = SegfastError(f"Rank {ranks.rank} has {difference} like rank 0. Give every machine the same command.")
+    if error := ranks.any_error(refusal if difference else None):
+        raise error
+    device = runtime.for_training(ranks.device(settings.device), settings.precision, settings.fused).device
+    if device.index is not None:
+        torch.cuda.set_device(device)
 
-    # Adaptation has the run folder, and pre-training a folder inside it.
-    first_out = settings.out / "pretrain"
-    pretraining = replace(settings.as_stage("misfit-pretrain"), out=first_out)
-    adaptation = replace(given, out=settings.out).adaptation_stage(first_out).resolved()
-    RunFolder(settings.out).check_free_for(adaptation, only_given=True)
-    plan = make_plan(pretraining)
-    if pretraining.style != "target":  # the second stage's data, before the first one's hours
-        check_data(open_data(settings, "target", settings.fusion != "none"), plan.settings.near)
-    _carry_out(plan, where)
-    del plan
-    return _carry_out(make_plan(adaptation), where)
+    with _repeatable(settings.deterministic), if_out_of_memory(OUT_OF_MEMORY), RunFolder(settings.out) as folder:
+        if settings.recipe == "misfit":
+            return _both_stages(replace(given, out=settings.out), folder, ranks)
+        ranks.from_first(lambda: folder.reserve(settings, ranks.count))
+        return carry_out(make_plan(settings), folder, ranks)
 
 
-def _carry_out(plan: Plan, where: runtime.Runtime) -> Scores | None:
-    settings, method, config = plan.settings, plan.method, plan.method.student.config
-    assert settings.out and settings.steps and settings.batch_size and settings.lr is not None
-    head_factor = 1.0 if settings.init == "random" else PRETRAINED_HEAD_FACTOR
-    stepper = Stepper(method, where, settings.steps, settings.lr, head_factor)
-    folder = RunFolder(settings.out)
-    first_step = folder.begin(settings, stepper)
+def _both_stages(given: Settings, folder: RunFolder, ranks: Ranks) -> Scores | None:
+    """Adaptation has the run folder, and pre-training a folder inside it."""
+    settings = given.resolved()
+    with RunFolder(folder.root / "pretrain") as inner:
+        pretraining = replace(settings.as_stage("misfit-pretrain"), out=inner.root)
+        adaptation = given.adaptation_stage(inner.root).resolved()
+        ranks.from_first(lambda: folder.reserve(adaptation, ranks.count))
+        ranks.from_first(lambda: inner.reserve(pretraining, ranks.count))
+        if ranks.from_first(lambda: not (folder.can_resume() and inner.can_resume())):
+            plan = make_plan(pretraining)
+            if pretraining.style != "target":  # the second stage's data, before the first one's hours
+                check_data(open_data(settings, "target", settings.fusion != "none"), plan.settings.near)
+            ranks.from_first(folder.lock)
+            carry_out(plan, inner, ranks)
+            del plan
+    return carry_out(make_plan(adaptation), folder, ranks)
 
-    data = " and ".join(f"{len(crops.dataset)} {crops.role} images" for crops in plan.crops)
-    messages.print(
-        f"{settings.recipe}: {encoder_name(config.encoder)} with the {config.head} head, {data}, on {where}."
-    )
-    messages.print(f"Starting from {settings.init or 'ImageNet'} weights, into {settings.out}")
-    if settings.fused:
-        runtime.report_fallbacks(where.device)
-    if first_step:
-        messages.print(f"Resuming at step {first_step} of {settings.steps}.")
-    batches = Batches(plan.crops, method.draws_per_item(), settings.batch_size, settings.seed)
-    loop.train(stepper, batches, folder, settings, first_step)
-    messages.print(f"Saved {folder.model}")
 
-    if plan.val is None:
-        return None
-    # Scored from the saved file, exactly as `segfast evaluate` would.
-    scores = score(Predictor(load(folder.model), runtime.for_inference(settings.device)), plan.val)
-    folder.write_scores(scores.as_json())
-    return scores
+@contextmanager
+def _repeatable(wanted: bool) -> Iterator[None]:
+    if not wanted or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)

@@ -1,5 +1,6 @@
 """Everything that a run can be told, and what each recipe assumes where it is not."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -37,7 +38,7 @@ class Settings:
     fused: bool = option(flag, "fused ops, and all branches as one batch; without it, the literal maths", False)
     source: Path | None = option(path, "labelled dataset; with no data named, generated scenes are used")
     target: Path | None = option(path, "dataset to adapt to; its labels are never opened")
-    val: Path | None = option(path, "labelled dataset to score at the end")
+    val: Path | None = option(path, "labelled dataset to score, along the way and at the end")
     out: Path | None = option(path, "run folder; the same command resumes it (default: a new one in runs/)")
     classes: Path | None = option(path, "class list, one name a line (default: the dataset's classes.txt)")
     short_side: int | None = option(_count, "shrink your own larger images to this shorter side")
@@ -46,7 +47,9 @@ class Settings:
     encoder: str | None = option(
         str, "mit_b0 to mit_b5, pvt_v2_b0 to pvt_v2_b5, mit_tiny (default: --init's, or mit_b5)"
     )
-    head: str | None = option(one_of("daformer", "segformer"), "daformer or segformer (default: the recipe's)")
+    head: str | None = option(
+        one_of("daformer", "segformer", "mmseg"), "daformer, segformer or mmseg (default: --init's, or the recipe's)"
+    )
     head_width: int | None = option(_count, "channels in the head (default: the papers')")
     init: str | None = option(
         name_or_path("random"), "run, checkpoint, hub name or `random` (default: the encoder's ImageNet weights)"
@@ -78,6 +81,8 @@ class Settings:
     )
     log_every: int = option(_count, "steps between lines of metrics.jsonl", 50)
     save_every: int = option(_count, "steps between checkpoints", 2000)
+    val_every: int = option(number(int, 0), "steps between scores on --val; 0 for the last step only", 4000)
+    picture_every: int = option(number(int, 0), "steps between picture panels; 0 for the last step only", 1000)
 
     @property
     def names_no_data(self) -> bool:
@@ -89,6 +94,13 @@ class Settings:
 
     def with_defaults(self, **defaults: Any) -> "Settings":
         return replace(self, **{name: value for name, value in defaults.items() if getattr(self, name) is None})
+
+    def difference(self, other: "Settings", ignoring: Collection[str]) -> str | None:
+        """The first one, as in "--seed 0, not 1"."""
+        for name, value in vars(self).items():
+            if name not in ignoring and value != getattr(other, name):
+                return f"--{name.replace('_', '-')} {value}, not {getattr(other, name)}"
+        return None
 
     def as_stage(self, recipe: str) -> "Settings":
         """These settings under another recipe, less those that it does not read."""

@@ -5,7 +5,6 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
 
 import segfast as library
 from segfast import runtime
@@ -18,15 +17,7 @@ from segfast.training import recipes
 from segfast.training.settings import RECIPE_DEFAULTS, Settings
 from segfast.training.stepper import Stepper, lr_factor
 from tests.support.builders import NAMES, own_folder, segfast, tiny_model, train, write
-
-
-def metrics(run):
-    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-
-
-def assert_same_run(first, second):
-    torch.testing.assert_close(*(load_file(run / "checkpoint.safetensors") for run in (first, second)), atol=0, rtol=0)
-    assert [line["loss"] for line in metrics(first)] == [line["loss"] for line in metrics(second)]
+from tests.support.runs import assert_same_run, metrics
 
 
 @pytest.mark.parametrize("recipe", [name for name in RECIPE_DEFAULTS if name != "misfit-adapt"])
@@ -106,13 +97,12 @@ def test_a_non_finite_step_stops_the_run_and_keeps_the_last_checkpoint(tmp_path,
     step, calls = Memcdt.step, []
 
     def spoiled(self, batch, backward):
-        results = step(self, batch, backward)
         calls.append(None)
-        if len(calls) == 3:
-            (self.student.head.classifier.bias.grad if culprit == "gradients" else results[culprit].data).fill_(
-                torch.inf
-            )
-        return results
+        if len(calls) != 3:
+            return step(self, batch, backward)
+        if culprit == "gradients":
+            return step(self, batch, lambda loss, **options: backward(loss * torch.inf, **options))
+        return step(self, batch, backward) | {culprit: torch.tensor(torch.inf)}
 
     monkeypatch.setattr(Memcdt, "step", spoiled)
     with pytest.raises(SystemExit, match=f"by step 4: {culprit} became NaN"):
@@ -146,12 +136,13 @@ def test_the_feature_distance_needs_trained_weights_and_things(tmp_path, data, i
 
 
 @pytest.mark.parametrize("classes", [3, 5])
-def test_a_trained_head_is_kept_only_for_the_same_classes(tmp_path, data, classes):
+def test_a_trained_classifier_is_kept_only_for_the_same_classes(tmp_path, data, classes):
     given = tiny_model(classes=classes)
     storage.save(given, tmp_path / "model.safetensors")
     student = recipes.make_plan(Settings(**data, init=str(tmp_path)).resolved()).method.student
     torch.testing.assert_close(student.encoder.state_dict(), given.encoder.state_dict())
-    assert torch.equal(student.head.fuse.conv.weight, given.head.fuse.conv.weight) == (classes == 3)
+    assert torch.equal(student.head.fuse.conv.weight, given.head.fuse.conv.weight)
+    assert torch.equal(student.head.classifier.weight, given.head.classifier.weight[:3]) == (classes == 3)
 
 
 def test_the_papers_schedule():
@@ -162,13 +153,12 @@ def test_the_papers_schedule():
 def test_rates_and_decay_of_each_part():
     method = Supervised(tiny_model())
     stepper = Stepper(method, runtime.Runtime(torch.device("cpu")), steps=10, lr=6e-5, head_factor=10)
-    groups = {id(value): group for group in stepper.optimiser.param_groups for value in group["params"]}
     for name, module in method.student.named_modules():
         expected = (
             (6e-4, 0.01) if name.startswith("head") else (6e-5, 0 if isinstance(module, torch.nn.LayerNorm) else 0.01)
         )
-        for value in module.parameters(recurse=False):
-            assert (groups[id(value)]["peak_lr"], groups[id(value)]["weight_decay"]) == pytest.approx(expected)
+        for full_name, _ in module.named_parameters(name, recurse=False):
+            assert stepper.optimiser.groups[full_name] == pytest.approx(expected)
 
 
 def test_a_gpu_before_sm_80_takes_fp16(monkeypatch):

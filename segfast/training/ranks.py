@@ -1,0 +1,125 @@
+"""The processes that `torchrun` starts for one run. The first of them speaks and writes for all."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed
+
+from .. import runtime
+from ..console import messages, results
+from ..errors import SegfastError
+from .stopping import Stopped
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """What they tell each other here goes from host to host, so it never waits for a GPU."""
+
+    rank: int = 0
+    count: int = 1
+    on_this_machine: int = 1
+    gpu: int | None = None
+    hosts: Any = None  # a Gloo process group
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def device(self, given: str) -> str:
+        return given if self.gpu is None else f"cuda:{self.gpu}"
+
+    def from_first(self, work: Callable[[], T]) -> T:
+        """Only the first does the work. All wait for it, and get its result or its refusal."""
+        if self.count == 1:
+            return work()
+        try:
+            outcome: list[Any] = [work() if self.is_first else None]
+        except (SegfastError, OSError) as error:
+            outcome = [error]
+        distributed.broadcast_object_list(outcome, 0, self.hosts)
+        if isinstance(outcome[0], Exception):
+            raise outcome[0]
+        return outcome[0]
+
+    def any_error(self, own: BaseException | None) -> BaseException | None:
+        """The same for all, so that they stop at the same step. While there is none, one number travels."""
+        if self.count == 1:
+            return own
+        failures = torch.tensor(int(own is not None))
+        distributed.all_reduce(failures, group=self.hosts)
+        if not failures:
+            return None
+        errors: list[BaseException | None] = [None] * self.count
+        distributed.all_gather_object(errors, own, self.hosts)
+        return next(filter(None, errors))
+
+    def copy_from_first(self, tensors: Iterable[Tensor]) -> None:
+        """In place, for tensors on the host."""
+        if self.count > 1:
+            for tensor in tensors:
+                dense = tensor.contiguous()
+                distributed.broadcast(dense, 0, self.hosts)
+                tensor.copy_(dense)
+
+
+ALONE = Ranks()
+
+
+@contextmanager
+def joined(device: str) -> Iterator[Ranks]:
+    """Meet the other processes, if the environment says that there are any."""
+    if "RANK" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1":
+        yield ALONE
+        return
+    on_this_machine = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    gpu = _own_gpu(device, int(os.environ.get("LOCAL_RANK", 0)), on_this_machine)
+    with _if_one_is_lost():
+        if gpu is None:
+            distributed.init_process_group("gloo")
+        else:
+            torch.cuda.set_device(gpu)
+            distributed.init_process_group("nccl", device_id=torch.device("cuda", gpu))
+        hosts = None if gpu is None else distributed.new_group(backend="gloo")
+        ranks = Ranks(distributed.get_rank(), distributed.get_world_size(), on_this_machine, gpu, hosts)
+        messages.quiet = results.quiet = not ranks.is_first
+        may_wait = True
+        try:
+            yield ranks
+        except BaseException as error:
+            may_wait = gpu is None or isinstance(error, Stopped)  # NCCL would wait for ranks that are not leaving
+            raise
+        finally:
+            messages.quiet = results.quiet = False
+            if may_wait:
+                distributed.destroy_process_group()
+
+
+def _own_gpu(device: str, local_rank: int, on_this_machine: int) -> int | None:
+    given = runtime.for_inference(device).device
+    if given.type == "cpu":
+        return None
+    if given.index is not None and on_this_machine > 1:
+        raise SegfastError(f"Several processes cannot share --device {device}. Choose GPUs with CUDA_VISIBLE_DEVICES.")
+    if (present := torch.cuda.device_count()) < on_this_machine:
+        raise SegfastError(f"Each process needs a GPU, and this machine has {present}. Lower --nproc-per-node.")
+    return local_rank if given.index is None else given.index
+
+
+@contextmanager
+def _if_one_is_lost() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not isinstance(error, distributed.DistError) and "gloo/transport" not in str(error):
+            raise
+        cause = str(error).strip().splitlines()[0].rpartition("] ")[2].partition(". ")[0]
+        raise SegfastError(
+            f"Lost touch with another process of this run ({cause}). Its own output may say why. "
+            "Repeat the command to resume from the last checkpoint."
+        ) from error

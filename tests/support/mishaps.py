@@ -1,0 +1,160 @@
+"""Things that befall a training process. Each is set up inside a child, before its command starts."""
+
+import multiprocessing
+import os
+import resource
+import signal
+import sys
+import time
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+
+from segfast import tensor_files
+from segfast.data import scenes
+from segfast.methods.method import Method
+from segfast.training import loop
+
+FILE_EVENTS = ("open", "os.rename", "os.remove", "os.link", "os.mkdir", "os.chmod")
+
+
+def at_step(step, mishap, recipe=None):
+    """Once, in the middle of the first step from `step` on: the gradients are there, the update is not."""
+    train, waiting = loop.Loop.train, [mishap]
+
+    def watched(self, first_step):
+        method_step, steps = self.stepper.method.step, iter(range(first_step, sys.maxsize))
+
+        def then_mishap(*arguments):
+            results = method_step(*arguments)
+            if next(steps) >= step and recipe in (None, self.plan.settings.recipe) and waiting:
+                waiting.pop()()
+            return results
+
+        self.stepper.method.step = then_mishap
+        train(self, first_step)
+
+    loop.Loop.train = watched
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def die_among_files(folder, operations):
+    """Just before the run's `operations`-th next operation on a file in `folder`."""
+    left = [operations]
+
+    def count(event, arguments):
+        if event in FILE_EVENTS and str(arguments[0]).startswith(str(folder)):
+            left[0] -= 1
+            if left[0] <= 0:
+                die()
+
+    sys.addaudithook(count)
+
+
+def die_mid_save(name):
+    def half_written(tensors, path, metadata):
+        save_file(tensors, path, metadata)
+        if path.name == name:
+            os.truncate(path, path.stat().st_size // 2)
+            die()
+
+    tensor_files.save_file = half_written
+
+
+def signal_the_job(number):
+    """As terminals and schedulers do, the loader's workers included."""
+    os.killpg(0, number)
+
+
+def signal_while_scoring(number):
+    def endless(*arguments):
+        signal_the_job(number)
+        time.sleep(600)
+
+    loop.validate = endless
+
+
+def press_ctrl_c_twice():
+    signal_the_job(signal.SIGINT)
+    time.sleep(1.1)
+    signal_the_job(signal.SIGINT)
+    time.sleep(600)
+
+
+def kill_a_worker():
+    worker = multiprocessing.active_children()[0]
+    worker.kill()
+    worker.join()
+
+
+def limit_files_to(size):
+    """Writes past it fail in the kernel, as on a full disk."""
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+
+def wait_for_ever(flag):
+    flag.touch()
+    time.sleep(600)
+
+
+def few_scenes():
+    scenes.SPLITS = {"source": (6, False), "target": (6, True), "val": (5, True)}
+
+
+def note_memory(path):
+    """The resident pages, at every line of the metrics."""
+    log = loop.Journal.log
+
+    def noted(*arguments):
+        with path.open("a") as file:
+            print(Path("/proc/self/statm").read_text().split()[1], file=file)
+        log(*arguments)
+
+    loop.Journal.log = noted
+
+
+def keep_own_state(folder):
+    """What this rank holds at the end of each stage, and the first batch that it saw."""
+    train = loop.Loop.train
+
+    def kept(self, first_step):
+        method, seen = self.stepper.method, {}
+        method_step = method.step
+
+        def noting(batch, *arguments):
+            seen.setdefault("images", batch.get("source_image", batch.get("target_image")).clone())
+            return method_step(batch, *arguments)
+
+        method.step = noting
+        train(self, first_step)
+        tensors = dict(method.named_parameters()) | seen
+        save_file(
+            {name: value.detach().contiguous().clone() for name, value in tensors.items()},
+            folder / f"{self.plan.settings.recipe}-{self.ranks.rank}.safetensors",
+        )
+
+    loop.Loop.train = kept
+
+
+def fill_batches(name, value):
+    get = loop.Batches.__getitem__
+
+    def filled(self, step):
+        batch = get(self, step)
+        return batch | {name: torch.full_like(batch[name], value)}
+
+    loop.Batches.__getitem__ = filled
+
+
+def work_in(folder):
+    """Programs started from there still find this checkout."""
+    os.environ["PYTHONPATH"] = os.pathsep.join(os.path.abspath(path) for path in sys.path)  # noqa: PTH100
+    os.chdir(folder)
+
+
+def spoil_the_next_input():
+    Method.pixels = lambda self, images: images * torch.nan
