@@ -74,7 +74,7 @@ ALONE = Ranks()
 @contextmanager
 def joined(device: str) -> Iterator[Ranks]:
     """Meet the other processes, if the environment says that there are any."""
-    if "RANK" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1":
+    if not {"RANK", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys() or os.environ.get("WORLD_SIZE", "1") == "1":
         yield ALONE
         return
     on_this_machine = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
