@@ -8,7 +8,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 HAS_GPU = torch.cuda.is_available()
-os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["HF_HUB_OFFLINE"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 CACHE_HOME = tempfile.TemporaryDirectory(prefix="segfast-tests-")  # removed when the process ends
 os.environ["XDG_CACHE_HOME"] = CACHE_HOME.name
 os.environ.pop("TRITON_INTERPRET", None)

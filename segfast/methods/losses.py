@@ -4,10 +4,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from segfast_kernels.losses.reference import upsampled
-
-__all__ = ["feature_distance", "upsampled"]
-
 CELL = 32  # the last stage's stride
 THING_SHARE = 0.75
 

@@ -7,7 +7,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import segfast_kernels as sk
 from segfast.models import heads
 from segfast.models.branches import Branches, ColourAndDepth
-from segfast_kernels.depthwise.by_phase import convolve_by_phase
+from segfast_kernels.depthwise.reference import by_phase, convolve
 from tests.support.builders import tiny_model
 
 
@@ -30,7 +30,9 @@ def test_fused_is_plain_at_any_size(height, width, head):
 def test_a_dilated_convolution_by_phase(height, width, dilation):
     conv = heads.ConvNormRelu(4, 4, 3, dilation, groups=4).conv
     maps = torch.randn(2, height, width, 4)
-    torch.testing.assert_close(convolve_by_phase(maps, conv.weight, dilation), heads.convolve(conv, maps))
+    torch.testing.assert_close(
+        by_phase(lambda grids: convolve(grids, conv.weight), maps, dilation), heads.convolve(conv, maps)
+    )
 
 
 @pytest.mark.parametrize("fusion", ["key-swap", "cross"])

@@ -33,7 +33,10 @@ def predict(sizes, precision):
 
 
 def main(capability, precision):
-    with mock.patch.object(backends, "architecture", lambda _: f"sm_{capability}"), compile_only(capability) as kernels:
+    with (
+        mock.patch.object(backends, "architecture", return_value=f"sm_{capability}"),
+        compile_only(capability) as kernels,
+    ):
         with mock.patch.dict(ENCODERS, shallow=SHALLOW_B5):
             for recipe in ("memcdt", "misfit-adapt"):
                 trace_step(recipe, "one-batch", "shallow", precision=precision, compiles=True)

@@ -90,7 +90,7 @@ def traced(compiles=False):
     with ExitStack() as stack:
         for kind in (JITFunction, InterpretedFunction):
             stack.enter_context(mock.patch.object(kind, "run", noting(kind.run)))
-        stack.enter_context(mock.patch.object(backends, "triton_obstacle", lambda device: None))
+        stack.enter_context(mock.patch.object(backends, "triton_obstacle", return_value=None))
         stack.enter_context(mock.patch.object(backends, "_INTERPRETED", False))
         yield stack.enter_context(trace)
 

@@ -11,6 +11,10 @@ from . import reference, registration  # noqa: F401  (the second defines torch.o
 from .arguments import cross_operands, operands
 
 MAX_HEAD_BYTES = 256  # wider tiles outgrow the registers, and the shared memory of consumer cards
+MAX_STORED_SCORES = 2**26
+
+_CPU = torch.cpu.get_capabilities()
+_CPU_PREFERS_PRODUCTS = bool(_CPU.get("avx512_bf16") and not _CPU.get("amx_bf16"))
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -62,17 +66,23 @@ def _attend(
     """Item i reads keys at i + key_shift and values at i + value_shift. `cross` joins the last items."""
     if _runs_kernel(q):
         return torch.ops.segfast.attention(q, k, v, *(cross or (None, None, None)), key_shift, value_shift)[0]
-    out = scaled_dot_product_attention(
-        q, k.roll(-key_shift, 0) if key_shift else k, v.roll(-value_shift, 0) if value_shift else v
-    )
+    out = _in_pytorch(q, k.roll(-key_shift, 0) if key_shift else k, v.roll(-value_shift, 0) if value_shift else v)
     if cross is None:
         return out
-    cross_term = scaled_dot_product_attention(*cross)
+    cross_term = _in_pytorch(*cross)
     if cross_term.shape[0] == out.shape[0]:
         return out.lerp(cross_term, 0.5)
     # Joined token-major, as SDPA returns it, so that merging the heads stays a view.
     alone, crossed = out.transpose(1, 2).tensor_split([out.shape[0] - cross_term.shape[0]])
     return torch.cat([alone, crossed.lerp(cross_term.transpose(1, 2), 0.5)]).transpose(1, 2)
+
+
+def _in_pytorch(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """Without AMX, SDPA computes bf16 no faster than fp32, and two matrix products take under half its time."""
+    score_count = q.shape[0] * q.shape[1] * q.shape[2] * k.shape[2]
+    if q.is_cpu and q.dtype == torch.bfloat16 and _CPU_PREFERS_PRODUCTS and score_count <= MAX_STORED_SCORES:
+        return (q @ (k * q.shape[-1] ** -0.5).mT).softmax(-1) @ v
+    return scaled_dot_product_attention(q, k, v)
 
 
 def _runs_kernel(q: Tensor) -> bool:
