@@ -15,6 +15,7 @@ from .method import Backward, Method, Tensors, with_total
 from .mixing import CLASS_MIX_DRAWS, class_mix_mask
 
 TEACHER_DECAY = 0.999
+PAPER_STEPS = 40_000
 CONFIDENT = 0.968
 FEATURE_DISTANCE_WEIGHT = 0.005
 
@@ -40,17 +41,25 @@ class Daformer(Method):
 
     things: Tensor
 
-    def __init__(self, student: Segmenter, things: tuple[int, ...]) -> None:
-        """The feature distance holds `things` near the encoder as it is now. Without any, it is off."""
+    def __init__(self, student: Segmenter, things: tuple[int, ...], distorts_source: bool = False) -> None:
+        """The feature distance holds `things` near the encoder as it is now. Without any, it is off.
+
+        `distorts_source` is for random weights. The papers count on ImageNet's to see past a change of light. Without
+        that, the first pseudo-labels follow the source's colours, and self-training keeps their mistakes.
+        """
         super().__init__(student, has_teacher=True, has_frozen=bool(things))
+        self.distorts_source = distorts_source
         self.register_buffer("things", torch.tensor(things, dtype=torch.uint8), persistent=False)
 
     def draws_per_item(self) -> dict[str, int]:
         noise = {f"{name}_noise": self.student.noise_size for name in self.BRANCH_NAMES}
-        return {"class_mix": CLASS_MIX_DRAWS, "jitter": augment.JITTER_DRAWS, "blur": augment.BLUR_DRAWS, **noise}
+        draws = {"class_mix": CLASS_MIX_DRAWS, "jitter": augment.JITTER_DRAWS, "blur": augment.BLUR_DRAWS, **noise}
+        return draws | {"distort": augment.DISTORT_DRAWS} if self.distorts_source else draws
 
     def schedule(self, step: int, steps: int) -> dict[str, float]:
-        return {"teacher_rate": max(1 / (step + 1), 1 - TEACHER_DECAY)}
+        """A shorter run's teacher follows faster. At the papers' rate it would be much of the untrained student."""
+        least = min(1.0, (1 - TEACHER_DECAY) * max(1, PAPER_STEPS / steps))
+        return {"teacher_rate": max(1 / (step + 1), least)}
 
     def step(self, batch: Tensors, backward: Backward) -> Tensors:
         lessons = self.lessons(batch)
@@ -69,7 +78,7 @@ class Daformer(Method):
     def pictures(self, batch: Tensors) -> Tensors:
         target, inside = self.pixels(batch["target_image"]), batch["target_inside"]
         mixed = self.mixed(batch, class_mix_mask(batch["source_label"], batch["class_mix"]))
-        shown = {"source": batch["source_image"], "label": batch["source_label"], "mixed": mixed}
+        shown = {"source": self.source_pixels(batch), "label": batch["source_label"], "mixed": mixed}
         return shown | self.seen(target, inside) | {"pseudo-label": self.pseudo_labels(target, inside)[0]}
 
     def lessons(self, batch: Tensors) -> dict[str, Lesson]:
@@ -79,13 +88,17 @@ class Daformer(Method):
         teacher_lane, frozen_lane = (0, 1) if self.student.fused and not self.lean else (None, None)
         pasted = class_mix_mask(labels, batch["class_mix"])
         answer = aside(lambda: self.mixed_answer(batch, pasted), labels.device, teacher_lane)
-        source = self.normalised(self.pixels(batch["source_image"]), batch["source_inside"])
+        source = self.normalised(self.source_pixels(batch), batch["source_inside"])
         features = frozen and aside(lambda: frozen(source, Branches(self.student.ops))[-1], labels.device, frozen_lane)
 
         inside = torch.where(pasted, batch["source_inside"], batch["target_inside"])
         mixed = self.normalised(self.mixed(batch, pasted), inside)
         lessons = {"source": Lesson(source, batch["source_noise"], lambda: Answer(labels), features)}
         return lessons | {name: Lesson(mixed, batch[f"{name}_noise"], answer) for name in self.BRANCH_NAMES[1:]}
+
+    def source_pixels(self, batch: Tensors) -> Tensor:
+        pixels = self.pixels(batch["source_image"])
+        return augment.distort(pixels, batch["distort"]) if self.distorts_source else pixels
 
     def mixed(self, batch: Tensors, pasted: Tensor) -> Tensor:
         pixels = self.pixels(torch.where(pasted[:, None], batch["source_image"], batch["target_image"]))

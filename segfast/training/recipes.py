@@ -112,7 +112,8 @@ def _on_source(settings: Settings, crop: int) -> Plan:
     student = start.new_student(settings, pretrained, classes, near, (target or source).short_side)
 
     if target and settings.recipe in SELF_TRAINING:
-        method = (Memcdt if settings.recipe == "memcdt" else Daformer)(student, classes.things if pretrained else ())
+        method_type = Memcdt if settings.recipe == "memcdt" else Daformer
+        method = method_type(student, classes.things if pretrained else (), distorts_source=not pretrained)
         source_crops = Crops(source, "source", crop, rare_classes=RareClasses(source, found, len(classes)))
         return Plan(settings, method, (source_crops, Crops(target, "target", crop)), val)
     if style:

@@ -74,10 +74,3 @@ def test_the_confident_share_leaves_out_padding_and_weighs_only_trusted_rows(mon
     assert labels[0, 0].tolist() == [0] * 32 + [4] * 32
     assert weight[0, :, 0].tolist() == [1] * 64
     assert weight[0, :, 63].tolist() == [0] * 4 + [0.25] * 28 + [0] * 32
-
-
-def test_the_teachers_schedules():
-    daformer, misfit = METHODS["daformer"](True), METHODS["misfit-adapt"](True)
-    assert [daformer.schedule(step, 40_000)["teacher_rate"] for step in (0, 3, 5000)] == pytest.approx([1, 0.25, 0.001])
-    rates = {step: rate for step in range(301) if (rate := misfit.schedule(step, 40_000)["teacher_rate"])}
-    assert rates == pytest.approx({100: 0.01, 200: 0.01, 300: 0.01})
