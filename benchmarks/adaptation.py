@@ -1,0 +1,224 @@
+"""Does it adapt? `python -m benchmarks.adaptation CAMVID` trains every row of docs/adaptation.md on three seeds.
+
+Each run is saved as it ends, and the same command goes on from the first run that the results file lacks.
+"""
+
+import argparse
+import json
+import platform
+import statistics
+import subprocess
+import tempfile
+import time
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+
+from segfast.data.scenes import write_scenes
+from segfast.files import replacing
+from segfast.options import read_options
+from segfast.training import recipes
+from segfast.training.demo import on_scenes
+from segfast.training.run import run
+from segfast.training.run_folder import RunFolder
+from segfast.training.settings import Settings
+
+RESULTS = Path(__file__).with_name("results") / "adaptation.json"
+SEEDS = (0, 1, 2)
+CAMVID_STEPS, CAMVID_ADAPT_STEPS, DEMO_ADAPT_STEPS = 1000, 200, 200
+CAMVID_MODEL = {"encoder": "mit_b0", "head": "segformer", "init": "random", "crop": 128, "batch_size": 4}
+CAMVID_LAYOUT = {"source": "day", "target": "dusk", "val": "dusk_val", "classes": "classes.txt"}
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One training run on each seed."""
+
+    data: str  # "camvid" or "scenes"
+    recipe: str
+    settings: dict = field(default_factory=dict)
+    after: str | None = None  # the trial whose model this one adapts
+    unscaled: bool = False  # crops as self-training takes them, to tell what adapting gains from what geometry does
+
+
+def _adapting(after, entropy_weight):
+    return Trial("scenes", "misfit-adapt", {"steps": DEMO_ADAPT_STEPS, "entropy_weight": entropy_weight}, after)
+
+
+TRIALS = {
+    "camvid-supervised": Trial("camvid", "supervised"),
+    "camvid-memcdt": Trial("camvid", "memcdt"),
+    "camvid-daformer": Trial("camvid", "daformer"),
+    "camvid-swap": Trial("camvid", "supervised", {"style": "target"}),
+    "camvid-pretrain": Trial("camvid", "supervised", {"steps": CAMVID_STEPS - CAMVID_ADAPT_STEPS}),
+    "camvid-misfit": Trial("camvid", "misfit-adapt", {"steps": CAMVID_ADAPT_STEPS}, "camvid-pretrain"),
+    "camvid-unscaled": Trial("camvid", "supervised", unscaled=True),
+    "scenes-supervised": Trial("scenes", "supervised"),
+    "scenes-unscaled": Trial("scenes", "supervised", unscaled=True),
+    "scenes-memcdt": Trial("scenes", "memcdt"),
+    "scenes-rgb-adapted": _adapting("scenes-supervised", 0.0),
+    "scenes-rgbd": Trial("scenes", "misfit-pretrain", {"style": "none"}),
+    "scenes-rgbd-adapted": _adapting("scenes-rgbd", 0.0),
+    "scenes-style": Trial("scenes", "misfit-pretrain"),
+    "scenes-style-adapted": _adapting("scenes-style", 0.0),
+    "scenes-entropy": _adapting("scenes-style", 1.0),
+    "camvid-plain": Trial("camvid", "memcdt", {"fused": False}),
+}
+CAMVID_ROWS = {
+    "`supervised`": "camvid-supervised",
+    "`supervised`, crops not scaled": "camvid-unscaled",
+    "`supervised --style target`": "camvid-swap",
+    "`daformer`": "camvid-daformer",
+    "`memcdt`": "camvid-memcdt",
+    "`memcdt` without `--fused`": "camvid-plain",
+    "`supervised`, then `misfit-adapt`": "camvid-misfit",
+}
+DEMO_ROWS = {
+    "`supervised`": "scenes-supervised",
+    "`supervised`, crops not scaled": "scenes-unscaled",
+    "`memcdt`": "scenes-memcdt",
+}
+ABLATION_ROWS = {
+    "RGB, self-training": "scenes-rgb-adapted",
+    "RGB-D": "scenes-rgbd",
+    "RGB-D, self-training": "scenes-rgbd-adapted",
+    "RGB-D, self-training, style": "scenes-style-adapted",
+    "RGB-D, self-training, style, entropy": "scenes-entropy",
+}
+
+
+def settings_for(name, seed, camvid, work):
+    trial, out = TRIALS[name], work / f"{name}-{seed}"
+    if trial.after:
+        earlier = settings_for(trial.after, seed, camvid, work)
+        return replace(earlier.adaptation_stage(earlier.out), out=out, **trial.settings)
+    settings = replace(Settings(trial.recipe, fused=True, seed=seed, out=out), **trial.settings)
+    if trial.data == "scenes":
+        return on_scenes(settings, work / "scenes")
+    data = {role: camvid / entry for role, entry in CAMVID_LAYOUT.items()}
+    return settings.with_defaults(**data, **CAMVID_MODEL, steps=CAMVID_STEPS)
+
+
+def measure(name, seed, camvid, work):
+    trial, settings = TRIALS[name], settings_for(name, seed, camvid, work)
+    if trial.after and not Path(settings.init).exists():  # an earlier command measured it, and kept no model
+        measure(trial.after, seed, camvid, work)
+    start = time.perf_counter()
+    with patch.object(recipes, "SEGFORMER_SCALES", (1, 1)) if trial.unscaled else nullcontext():
+        scores = run(settings)
+    seconds = time.perf_counter() - start
+
+    folder = RunFolder(settings.out)
+    used = read_options(Settings, folder.settings) | {"init": trial.after or settings.init}
+    # `Scores.miou` also counts a class that is only predicted, so its class set would differ from run to run.
+    classes = zip(scores.classes.names, scores.iou(), scores.counts.sum(1), strict=False)
+    return {
+        "iou": {class_name: round(iou, 3) for class_name, iou, labelled in classes if labelled},
+        "seconds": round(seconds, 1),
+        "settings": {key: value for key, value in used.items() if value is not None and not isinstance(value, Path)},
+        "choices": folder.kept_choices(),
+    }
+
+
+def environment():
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    cpu = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.machine())
+    describe = ["git", "describe", "--always", "--dirty"]
+    return {
+        "hardware": torch.cuda.get_device_name() if torch.cuda.is_available() else f"{cpu} CPU",
+        "threads": torch.get_num_threads(),
+        "versions": {"python": platform.python_version(), **{name: version(name) for name in ("torch", "numpy")}},
+        "commit": subprocess.run(describe, cwd=Path(__file__).parent, capture_output=True, text=True).stdout.strip(),
+    }
+
+
+def read(path):
+    """{"TRIAL/SEED": run}"""
+    return json.loads(path.read_text("utf-8"))
+
+
+def write(runs, path):
+    """A run a line."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in runs.items())
+    with replacing(path) as partial:
+        partial.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
+
+
+def tables(path=RESULTS):
+    runs = read(path)
+    return {
+        "adaptation-camvid": _scores_table(runs, CAMVID_ROWS),
+        "adaptation-camvid-classes": _classes_table(runs, CAMVID_ROWS),
+        "adaptation-demo": _scores_table(runs, DEMO_ROWS),
+        "adaptation-ablation": _scores_table(runs, ABLATION_ROWS),
+        "adaptation-machine": _machines(runs),
+    }
+
+
+def _on_seeds(runs, name):
+    return [runs[f"{name}/{seed}"] for seed in SEEDS]
+
+
+def _scores_table(runs, rows):
+    lines = []
+    for label, name in rows.items():
+        mious = [statistics.mean(each["iou"].values()) for each in _on_seeds(runs, name)]
+        stages = [_on_seeds(runs, stage) for stage in (TRIALS[name].after, name) if stage]
+        steps = " + ".join(f"{stage[0]['settings']['steps']:,}" for stage in stages)
+        seconds = sum(statistics.median(each["seconds"] for each in stage) for stage in stages)
+        mean = f"**{statistics.mean(mious):.1f}**"
+        lines.append([label, steps, *(f"{miou:.1f}" for miou in mious), mean, f"{seconds:.0f}"])
+    return _markdown(["Run", "Steps", *(f"Seed {seed}" for seed in SEEDS), "Mean", "Seconds"], lines)
+
+
+def _classes_table(runs, rows):
+    ious = {label: [each["iou"] for each in _on_seeds(runs, name)] for label, name in rows.items()}
+    classes = list(next(iter(ious.values()))[0])
+    lines = [
+        [label, *(f"{statistics.mean(iou[name] for iou in found):.1f}" for name in classes)]
+        for label, found in ious.items()
+    ]
+    return _markdown(["Run", *classes], lines)
+
+
+def _machines(runs):
+    described = {
+        f"{each['hardware']}, {each['threads']} thread{'s' * (each['threads'] > 1)}, "
+        f"torch {each['versions']['torch']}, commit {each['commit']}"
+        for each in runs.values()
+    }
+    return f"Measured on: {'; '.join(sorted(described))}."
+
+
+def _markdown(header, lines):
+    rows = [f"| {' | '.join(cells)} |" for cells in (header, *lines)]
+    return "\n".join([rows[0], "|---|" + "--:|" * (len(header) - 1), *rows[1:]])
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.adaptation", description=__doc__)
+    parser.add_argument("camvid", type=Path, help=f"a folder that holds {', '.join(CAMVID_LAYOUT.values())}")
+    parser.add_argument("--results", type=Path, default=RESULTS, help="name a new file to measure everything again")
+    arguments = parser.parse_args()
+    if missing := [entry for entry in CAMVID_LAYOUT.values() if not (arguments.camvid / entry).exists()]:
+        parser.error(f"{arguments.camvid} has no {', '.join(missing)}. docs/adaptation.md gives the layout.")
+
+    runs, where = read(arguments.results) if arguments.results.exists() else {}, environment()
+    with tempfile.TemporaryDirectory() as work:
+        write_scenes(Path(work, "scenes"))
+        for name in TRIALS:
+            for seed in SEEDS:
+                if (key := f"{name}/{seed}") not in runs:
+                    runs[key] = measure(name, seed, arguments.camvid.resolve(), Path(work)) | where
+                    write(runs, arguments.results)
+    print(*tables(arguments.results).values(), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()
