@@ -7,11 +7,11 @@ from segfast.classes import CITYSCAPES, Classes
 from segfast.methods.daformer import Daformer
 from segfast.methods.memcdt import Memcdt
 from segfast.methods.misfit import MisfitAdapt
+from segfast.methods.samples import sample_batch
 from segfast.methods.supervised import Restyle, Supervised
 from segfast.models.config import ENCODERS, ModelConfig, default_head_width
 from segfast.models.segmenter import Segmenter
 from segfast.training.settings import RECIPE_DEFAULTS, SELF_TRAINING
-from tests.support.builders import random_batch
 
 
 def _pretraining(student, crop):
@@ -37,4 +37,4 @@ def method_and_batch(recipe, encoder, crop, fused, batch_size=None, classes=19, 
         student = model(ModelConfig(ENCODERS[encoder], head, width, Classes.numbered(classes), fusion, 3.75), fused)
     method = METHODS[recipe](student, crop)
     size = batch_size or RECIPE_DEFAULTS[recipe]["batch_size"]
-    return method, random_batch(method, size, crop, depth=fusion != "none", classes=classes)
+    return method, sample_batch(method, size, crop)

@@ -10,27 +10,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", type=options.path, nargs="?", help="dataset to read through")
     parser.add_argument("--out", type=options.path, help="contact sheet to write (default: <dataset>-check.png)")
     parser.add_argument("--no-depth", action="store_true", help="leave out the dataset's depth")
-    options.add_options(parser, Settings, "classes", "short_side", "depth_unit", "cache")
+    options.add_options(parser, Settings, "classes", "short_side", "depth_unit", "cache", "device", "precision")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.data:
-        _check_dataset(arguments)
-    else:
-        _check_kernels()
-
-
-def _check_dataset(arguments: argparse.Namespace) -> None:
     settings = Settings(**options.given_options(Settings, arguments))
+    if arguments.data:
+        _check_dataset(arguments, settings)
+    else:
+        _check_kernels(settings)
 
+
+def _check_dataset(arguments: argparse.Namespace, settings: Settings) -> None:
     from .health.report import report
     from .training.recipes import request_for
 
     report(arguments.data, request_for(settings, "source", depth=not arguments.no_depth), arguments.out)
 
 
-def _check_kernels() -> None:
+def _check_kernels(settings: Settings) -> None:
     from . import runtime
+    from .health.machine import report
 
-    runtime.report_fallbacks(runtime.for_inference("auto").device)
+    report(runtime.for_training(settings.device, settings.precision, fused=True))

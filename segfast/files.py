@@ -13,6 +13,11 @@ MAX_TEXT_BYTES = 2**20
 _SCRATCH_PREFIX, _SCRATCH_SUFFIX = ".segfast-", ".partial"
 
 
+def default_cache() -> Path:
+    base = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    return (base if base.is_absolute() else Path.home() / ".cache") / "segfast"
+
+
 def read_text(path: Path) -> str:
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise SegfastError(f"{path} is over 1 MiB, the limit for a text file. Is it the right file?")

@@ -8,16 +8,19 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from segfast_kernels import backends
+
 T = TypeVar("T")
 Tensors = dict[str, Tensor]
 Function = Callable[[Tensors], Tensors]
 
+NAME = "CUDA graph"  # among the things that the self-check can withhold
 WARM_UP_CALLS = 2  # the first compiles kernels and lets the libraries choose theirs
 FIRST_PATIENCE = 4  # calls in a row of one shape before inference records it
 
 
 def can_record(device: torch.device) -> bool:
-    return device.type == "cuda"
+    return device.type == "cuda" and NAME not in backends.withheld
 
 
 def record(work: Callable[[], Tensors], device: torch.device) -> tuple[Callable[[], None], Tensors]:

@@ -4,9 +4,6 @@ from dataclasses import dataclass
 
 import torch
 
-import segfast_kernels as sk
-
-from .console import messages
 from .errors import SegfastError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -23,8 +20,7 @@ class Runtime:
         return torch.autocast(self.device.type, DTYPES[self.precision] if half else None, half, cache_enabled=False)
 
     def __str__(self) -> str:
-        name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "the CPU"
-        return f"{name} in {self.precision}"
+        return f"{device_name(self.device)} in {self.precision}"
 
 
 def for_training(device: str, precision: str, fused: bool) -> Runtime:
@@ -41,13 +37,8 @@ def for_inference(device: str, precision: str = "auto") -> Runtime:
     return _half_if_auto(chosen, "fp32" if precision == "auto" and chosen.type == "cpu" else precision)
 
 
-def report_fallbacks(device: torch.device) -> None:
-    ops_by_reason: dict[str, list[str]] = {}
-    for op, reason in sk.fallbacks(device).items():
-        ops_by_reason.setdefault(reason, []).append(op)
-    if ops_by_reason:
-        parts = (f"{' and '.join(ops)}, because {reason}" for reason, ops in ops_by_reason.items())
-        messages.print(f"Running in PyTorch: {'; '.join(parts)}.")
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
 
 
 def _half_if_auto(device: torch.device, precision: str) -> Runtime:

@@ -9,11 +9,14 @@ from hypothesis import HealthCheck, settings
 
 HAS_GPU = torch.cuda.is_available()
 os.environ["HF_HUB_OFFLINE"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["SEGFAST_STRICT"] = "1"  # a kernel that fails its self-check fails the test
 CACHE_HOME = tempfile.TemporaryDirectory(prefix="segfast-tests-")  # removed when the process ends
 os.environ["XDG_CACHE_HOME"] = CACHE_HOME.name
 os.environ.pop("TRITON_INTERPRET", None)
 
+from segfast import graphs  # noqa: E402
 from segfast_kernels import backends  # noqa: E402  (reads TRITON_INTERPRET)
+from tests.support import emulated_graphs  # noqa: E402
 
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"
@@ -42,6 +45,21 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("needs a CUDA device")
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _nothing_stays_withheld():
+    yield
+    backends.withheld.clear()
+
+
+@pytest.fixture
+def graph_device(monkeypatch):
+    """The device on which fused steps and inference are recorded and replayed."""
+    if not HAS_GPU:
+        for name, stand_in in emulated_graphs.STAND_INS.items():
+            monkeypatch.setattr(graphs, name, stand_in)
+    return torch.device("cuda" if HAS_GPU else "cpu")
 
 
 @pytest.fixture

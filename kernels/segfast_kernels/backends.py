@@ -17,9 +17,10 @@ _INTERPRETED = os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "
 _HAS_TRITON = importlib.util.find_spec("triton") is not None
 _HAS_C_COMPILER = bool(os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))
 
-_NOT_NVIDIA = "the device is not an NVIDIA GPU"
+NOT_NVIDIA = "the device is not an NVIDIA GPU"
 
 TRITON_OPS = ("attention", "layer norm", "depthwise", "batch norm", "resize", "losses")
+KERNELS = (*TRITON_OPS, "amplitude swap")
 TRITON_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 withheld: dict[str, str] = {}  # ops that this process runs in PyTorch whatever the device, each with the reason
@@ -46,7 +47,7 @@ def architecture(device: torch.device) -> str:
 
 def triton_obstacle(device: torch.device) -> str | None:
     if not (_is_nvidia(device) or (_INTERPRETED and device.type == "cpu")):
-        return _NOT_NVIDIA
+        return NOT_NVIDIA
     if not _HAS_TRITON:
         return "Triton is not installed"
     if _INTERPRETED:
@@ -61,7 +62,7 @@ def triton_obstacle(device: torch.device) -> str | None:
 @functools.cache
 def library_obstacle(device: torch.device) -> str | None:
     if not _is_nvidia(device):
-        return _NOT_NVIDIA
+        return NOT_NVIDIA
     if not LIBRARY_PATH.exists():
         return "segfast was installed without a working nvcc"
     with torch.cuda.device(device):

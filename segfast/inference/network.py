@@ -6,7 +6,7 @@ from itertools import chain
 import torch
 from torch import Tensor
 
-from ..graphs import Replayed
+from .. import graphs, self_check
 from ..models.precision import cast_matrices
 from ..models.segmenter import Segmenter
 from ..runtime import DTYPES, Runtime
@@ -18,6 +18,7 @@ Batch = dict[str, Tensor]  # "image": (batch, H, W, 3) uint8; for an RGB-D model
 GPU_BATCH_PIXELS = 8 * 512 * 1024
 CPU_BATCH_PIXELS = 256 * 512
 MAX_BATCH = 16
+TRIAL_SIZE = (301, 533)
 
 
 class Network:
@@ -26,7 +27,9 @@ class Network:
         self.batch_pixels = GPU_BATCH_PIXELS if runtime.device.type == "cuda" else CPU_BATCH_PIXELS
         model.to(runtime.device).eval()
         cast_matrices(model, DTYPES[runtime.precision])
-        self.forward = Replayed(partial(_forward, model, views.flip))
+        if model.fused and self_check.is_needed(runtime.device):
+            _try_out(model, runtime)
+        self.forward = graphs.Replayed(partial(_forward, model, views.flip))
 
     def batch_size(self, height: int, width: int) -> int:
         fitting = self.batch_pixels // (height * width * (1 + self.views.flip))
@@ -68,3 +71,24 @@ def _forward(model: Segmenter, flip: bool, batch: Batch) -> dict[str, Tensor]:
         straight, mirrored = logits.float().chunk(2)
         logits = (straight + mirrored.flip(3)) / 2
     return {"logits": logits}
+
+
+@torch.inference_mode()
+def _try_out(model: Segmenter, runtime: Runtime) -> None:
+    """The self-check. The kernels are built for no image size in particular, so one odd size stands for all."""
+    verdict = self_check.Verdict(repr(("inference", model.config, runtime.precision)), runtime.device)
+    if not verdict.is_known:
+        forward = partial(_forward, model, False)
+        first, second = (_noise(model.config.takes_depth, runtime.device, seed) for seed in (1, 2))
+        with verdict.being_found():
+            verdict.try_kernels(model, lambda: model.ops.upsampled_argmax(forward(first)["logits"], TRIAL_SIZE), False)
+            if graphs.can_record(runtime.device):
+                with verdict.trying_the_graph():
+                    verdict.compare_replay(graphs.Captured(forward, first, runtime.device)(second), forward(second))
+    verdict.announce()
+
+
+def _noise(with_depth: bool, device: torch.device, seed: int) -> Batch:
+    generator = torch.Generator().manual_seed(seed)
+    image = torch.randint(256, (2, *TRIAL_SIZE, 3), dtype=torch.uint8, generator=generator).to(device)
+    return {"image": image} | ({"metres": image[..., 0].float()} if with_depth else {})

@@ -11,6 +11,7 @@ from torch.nn.functional import conv2d, linear
 
 import segfast_kernels
 from segfast_kernels import backends
+from segfast_kernels.checking import CheckedOps
 
 
 class Unfinished(NamedTuple):
@@ -24,7 +25,7 @@ class LateBias(nn.Module):
 
     def unfinished(self, x: Tensor, ops: ModuleType) -> Unfinished:
         """Without kernels, the matrix product adds the bias more cheaply."""
-        if ops is segfast_kernels and backends.triton_obstacle(x.device) is None:
+        if (ops is segfast_kernels or isinstance(ops, CheckedOps)) and backends.triton_obstacle(x.device) is None:
             return Unfinished(self.multiply(x, None), self.bias)
         return Unfinished(self.multiply(x, self.bias.to(self.weight.dtype)), None)
 

@@ -17,6 +17,8 @@ from .precision import is_dense_convolution
 
 
 class Segmenter(nn.Module):
+    checked_ops: ModuleType | None = None  # takes the kernels' place during a self-check
+
     def __init__(self, config: ModelConfig, fused: bool = True) -> None:
         super().__init__()
         self.config, self.fused = config, fused
@@ -29,7 +31,7 @@ class Segmenter(nn.Module):
 
     @property
     def ops(self) -> ModuleType:
-        return segfast_kernels if self.fused else segfast_kernels.reference
+        return (self.checked_ops or segfast_kernels) if self.fused else segfast_kernels.reference
 
     def forward(self, images: Tensor, depth: Tensor | None = None) -> Tensor:
         """Normalised (batch, 3, H, W) -> logits at stride 4.

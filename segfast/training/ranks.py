@@ -53,11 +53,14 @@ class Ranks:
             return own
         failures = torch.tensor(int(own is not None))
         distributed.all_reduce(failures, group=self.hosts)
-        if not failures:
-            return None
-        errors: list[BaseException | None] = [None] * self.count
-        distributed.all_gather_object(errors, own, self.hosts)
-        return next(filter(None, errors))
+        return next(filter(None, self.gathered(own))) if failures else None
+
+    def gathered(self, own: T) -> list[T]:
+        """Every rank's value, in their order."""
+        values = [own] * self.count
+        if self.count > 1:
+            distributed.all_gather_object(values, own, self.hosts)
+        return values
 
     def copy_from_first(self, tensors: Iterable[Tensor]) -> None:
         """In place, for tensors on the host."""

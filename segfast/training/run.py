@@ -13,11 +13,12 @@ from ..inference.scores import Scores
 from .ranks import ALONE, Ranks
 from .recipes import check_data, make_plan, open_data
 from .run_folder import RunFolder
-from .settings import Settings
+from .settings import SELF_TRAINING, Settings
 from .stage import carry_out
 
 MAY_DIFFER_BETWEEN_RANKS = ("device", "workers", "cache")
 OUT_OF_MEMORY = "Out of memory. Lower --batch-size or --crop, or choose a smaller --encoder."
+LEAN_HINT = " --fused --order lean needs the least."
 
 
 def run(given: Settings, ranks: Ranks = ALONE) -> Scores | None:
@@ -32,7 +33,8 @@ def run(given: Settings, ranks: Ranks = ALONE) -> Scores | None:
     if device.index is not None:
         torch.cuda.set_device(device)
 
-    with _repeatable(settings.deterministic), if_out_of_memory(OUT_OF_MEMORY), RunFolder(settings.out) as folder:
+    advice = OUT_OF_MEMORY + LEAN_HINT * (settings.recipe in SELF_TRAINING and settings.order != "lean")
+    with _repeatable(settings.deterministic), if_out_of_memory(advice), RunFolder(settings.out) as folder:
         if settings.recipe == "misfit":
             return _both_stages(replace(given, out=settings.out), folder, ranks)
         ranks.from_first(lambda: folder.reserve(settings, ranks.count))

@@ -20,7 +20,7 @@ from .settings import Settings
 RECORD_FORMAT, RECORD_VERSION = "segfast-run", 1
 # A run may resume with other values of these, since they leave its maths alone.
 MAY_CHANGE = (
-    *("out", "val", "device", "workers", "cache", "deterministic"),
+    *("out", "val", "device", "workers", "cache", "deterministic", "order"),
     *("log_every", "save_every", "val_every", "picture_every"),
 )
 

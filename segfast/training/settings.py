@@ -74,6 +74,9 @@ class Settings:
 
     device: str = option(str, "auto, cpu, cuda or cuda:N", "auto")
     precision: str = option(one_of("auto", "bf16", "fp16", "fp32"), "auto, bf16, fp16 or fp32", "auto")
+    order: str = option(
+        one_of("auto", "one-batch", "lean"), "of --fused branches: one-batch, lean for half the memory, or auto", "auto"
+    )
     deterministic: bool = option(flag, "the same bits on every run, at some cost in speed on a GPU", False)
     workers: int | None = option(number(int, 0), "processes that read data (default: up to 8 for a GPU, else 0)")
     cache: str | None = option(

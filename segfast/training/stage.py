@@ -1,6 +1,6 @@
 """Carry out one plan in its folder: start or resume it, train, and leave its results."""
 
-from .. import runtime
+from .. import runtime, self_check
 from ..console import messages
 from ..errors import if_out_of_memory
 from ..inference.predictor import Predictor
@@ -9,23 +9,26 @@ from ..models import storage
 from ..models.config import encoder_name
 from ..models.loading import load
 from . import checkpoints, figures
-from .choices import choose, runtime_for
+from .choices import choose, keep_paths, runtime_for, with_paths
 from .journal import JPEG_QUALITY, Journal, read_lines
 from .loop import Loop
 from .ranks import Ranks
 from .recipes import Plan
 from .run_folder import RunFolder
 from .stepper import PRETRAINED_HEAD_FACTOR, Stepper
+from .trial import try_out
 from .validation import validate
 
 
 def carry_out(plan: Plan, folder: RunFolder, ranks: Ranks) -> Scores | None:
     settings, method = plan.settings, plan.method
-    assert settings.steps and settings.lr is not None
+    assert settings.steps and settings.batch_size and settings.crop and settings.lr is not None
     ranks.from_first(lambda: folder.take(settings, ranks.count))
     done = ranks.from_first(lambda: checkpoints.steps_saved(folder))
-    choices = ranks.from_first(lambda: choose(settings, ranks, folder.kept_choices()))
+    choices = choose(plan, ranks, ranks.from_first(folder.kept_choices))
     where = runtime_for(choices, settings, ranks)
+    method.lean = choices.order == "lean"
+    keep_paths(choices)
 
     if not done:  # one seed gives other weights on another kind of processor
         ranks.copy_from_first(method.state_dict().values())
@@ -33,6 +36,11 @@ def carry_out(plan: Plan, folder: RunFolder, ranks: Ranks) -> Scores | None:
     stepper = Stepper(method, where, settings.steps, settings.lr, head_factor)
     if done:
         checkpoints.restore(stepper, folder, done)
+    _announce(plan, where, ranks, done)
+    if settings.fused:
+        failures = try_out(stepper, settings.batch_size, settings.crop, ranks)
+        self_check.report_obstacles(where.device, already_told=failures)
+        choices = with_paths(choices, where.device)
 
     loop = Loop(plan, stepper, ranks, journal=None, saver=None)
     if ranks.is_first:
@@ -41,7 +49,6 @@ def carry_out(plan: Plan, folder: RunFolder, ranks: Ranks) -> Scores | None:
         if done:  # in case the run stopped between the two files
             with folder.if_writing_fails():
                 storage.save(method.student, folder.model)
-    _announce(plan, where, ranks, done)
     try:
         loop.train(done)
     finally:
@@ -64,8 +71,8 @@ def _announce(plan: Plan, where: runtime.Runtime, ranks: Ranks, done: int) -> No
         f"{settings.recipe}: {encoder_name(config.encoder)} with the {config.head} head, {data}, on {where}{processes}."
     )
     messages.print(f"Starting from {settings.init or 'ImageNet'} weights, into {settings.out}")
-    if settings.fused:
-        runtime.report_fallbacks(where.device)
+    if plan.method.lean and settings.order == "auto":
+        messages.print("The branches run in turn, since one batch of them would not fit in memory.")
     if done:
         messages.print(f"Resuming at step {done} of {settings.steps}.")
 

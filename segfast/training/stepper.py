@@ -34,18 +34,24 @@ class Stepper:
         self.watched: list[str] = []
         # Which of those were not finite, at the first step when any was not.
         self.faults = torch.zeros(MAX_WATCHED, dtype=torch.bool, device=runtime.device)
-        self.captures = method.student.fused and graphs.can_record(runtime.device)
+        self.captures = method.student.fused  # where the device can
         self.graph: graphs.Captured | None = None
 
     def __call__(self, step: int, batch: Tensors) -> Tensors:
         """`batch` is on the host. The results stay on the device, until the next step overwrites them."""
         batch = self.scheduled(step, batch)
-        if not self.captures:
+        if not self.replays:
             return self.on_device(self.moved(batch))
-        if self.graph is None:
-            with self.rehearsal():
-                self.graph = graphs.Captured(self.on_device, batch, self.runtime.device)
-        return self.graph(batch)
+        return (self.graph or self.record(batch))(batch)
+
+    @property
+    def replays(self) -> bool:
+        return self.captures and graphs.can_record(self.runtime.device)
+
+    def record(self, example: Tensors) -> graphs.Captured:
+        with self.rehearsal():
+            self.graph = graphs.Captured(self.on_device, example, self.runtime.device)
+        return self.graph
 
     def scheduled(self, step: int, batch: Tensors) -> Tensors:
         schedule = {"lr_factor": lr_factor(step, self.steps), **self.method.schedule(step, self.steps)}
@@ -79,11 +85,16 @@ class Stepper:
     def release(self) -> None:
         """Free the graph and its memory. A later step records it again."""
         self.graph = None
+        torch.cuda.empty_cache()  # nothing else can use a graph's pool until it goes back to the driver
 
-    @torch.no_grad()
+    def look_ahead(self, batch: Tensors) -> None:
+        """Every forward pass of a step on a host batch, and nothing else."""
+        with self._only_looking():
+            self.method.step(self.moved(self.scheduled(0, batch)), lambda loss, retain_graph=False: None)
+
     def pictures(self, batch: Tensors) -> Tensors:
         """The method's pictures of a host batch, as uint8 on the host."""
-        with graphs.untouched(self.method.buffers()), self._in_working_precision():
+        with self._only_looking():
             shown = self.method.pictures(self.moved(batch))
         return {name: value.clamp(0, 255).to("cpu", torch.uint8) for name, value in shown.items()}
 
@@ -102,6 +113,11 @@ class Stepper:
         self.method.student.load_state_dict(student)
         for name, live in self.state().items():
             live.copy_(state[name])
+
+    @contextmanager
+    def _only_looking(self) -> Iterator[None]:
+        with torch.no_grad(), graphs.untouched(self.method.buffers()), self._in_working_precision():
+            yield
 
     @contextmanager
     def _in_working_precision(self) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """Scoring a copy of the student, which leaves training as it was."""
 
+from .. import self_check
 from ..data.dataset import Dataset
 from ..inference.predictor import Predictor
 from ..inference.scores import Scores, score
@@ -14,7 +15,8 @@ def validate(student: Segmenter, dataset: Dataset, device: str, ranks: Ranks) ->
     """What `segfast evaluate` would give on the model if it were saved now. Every rank takes part."""
     model = model_around(student.config, on_host(student.state_dict()))
     ranks.copy_from_first(model.buffers())  # BatchNorm's statistics are each rank's own, and the first's are saved
-    return score(Predictor(model, for_inference(device)), dataset)
+    with self_check.kept_apart():
+        return score(Predictor(model, for_inference(device)), dataset)
 
 
 def as_metrics(scores: Scores) -> Line:

@@ -58,7 +58,7 @@ def test_adaptation_worked_example(monkeypatch):
     method = MisfitAdapt(tiny_model(fusion="key-swap", near=2.0), top_share=0.66, entropy_weight=1.0)
     method.student.head.classifier.weight.data.zero_()
     monkeypatch.setattr(Teacher, "pseudo_labels", lambda *_: (torch.zeros(2, 64, 64).long(), torch.ones(2, 64, 64)))
-    batch = random_batch(method, depth=True)
+    batch = random_batch(method)
     batch["target_depth"][:] = torch.tensor([1, 8, torch.inf, torch.nan]).repeat(16)
     metrics = method.step(batch, backward)
     assert metrics["pseudo_label"].item() == pytest.approx(0.75 * math.log(5))

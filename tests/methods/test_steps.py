@@ -4,14 +4,14 @@ import pytest
 import torch
 
 from segfast.methods.teacher import Teacher
-from tests.support.builders import backward, gradients
-from tests.support.methods import METHODS, batch_for
+from tests.support.builders import backward, gradients, random_batch
+from tests.support.methods import METHODS
 
 
 def outcome(name, fused, dtype, device="cpu", change=lambda batch: None, lean=False):
     method = METHODS[name](fused).to(device, dtype)
     method.lean = lean
-    batch = batch_for(method, device=device)
+    batch = random_batch(method, device=device)
     change(batch)
     metrics = method.step(batch, backward)
     return (
@@ -60,7 +60,7 @@ def test_padding_counts_in_no_loss(name):
 
 def test_the_confident_share_leaves_out_padding_and_weighs_only_trusted_rows(monkeypatch):
     method = METHODS["daformer"](True)
-    batch = batch_for(method)
+    batch = random_batch(method)
     confidence = torch.zeros(2, 64, 64)
     confidence[:, 24:] = 0.968
     monkeypatch.setattr(Teacher, "pseudo_labels", lambda *_: (torch.full((2, 64, 64), 4), confidence))

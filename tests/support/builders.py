@@ -7,6 +7,7 @@ from PIL import Image
 
 from segfast.__main__ import main
 from segfast.classes import Classes
+from segfast.methods.samples import sample_batch
 from segfast.models.config import ENCODERS, ModelConfig
 from segfast.models.segmenter import Segmenter
 
@@ -23,19 +24,8 @@ def tiny_model(fused=True, head="segformer", classes=5, **config):
     return model
 
 
-def random_batch(method, size=2, side=64, depth=False, classes=5, device="cpu"):
-    torch.manual_seed(1)
-    batch = {name: torch.rand(size, count) for name, count in method.draws_per_item().items()}
-    for role in ("source", "target"):
-        batch[f"{role}_image"] = torch.randint(256, (size, 3, side, side), dtype=torch.uint8)
-        batch[f"{role}_inside"] = torch.ones(size, side, side, dtype=torch.bool)
-        batch[f"{role}_trusted_rows"] = torch.ones(size, side, dtype=torch.bool)
-        if depth:
-            metres = 1 + 20 * torch.rand(size, 1, side, side)
-            batch[f"{role}_depth"] = metres.masked_fill(torch.rand_like(metres) < 0.2, torch.nan)
-    cells = torch.randint(classes, (size, side // 32, side // 32), dtype=torch.uint8)
-    batch["source_label"] = cells.repeat_interleave(32, 1).repeat_interleave(32, 2)
-    return {name: value.to(device) for name, value in (batch | {"teacher_rate": torch.tensor(0.0)}).items()}
+def random_batch(method, size=2, side=64, device="cpu"):
+    return {name: value.to(device) for name, value in sample_batch(method, size, side).items()}
 
 
 def backward(loss, retain_graph=False):

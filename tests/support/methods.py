@@ -7,7 +7,7 @@ from segfast.methods.daformer import Daformer
 from segfast.methods.memcdt import Memcdt
 from segfast.methods.misfit import MisfitAdapt
 from segfast.methods.supervised import Restyle, Supervised
-from tests.support.builders import random_batch, tiny_model
+from tests.support.builders import tiny_model
 
 
 def pretraining(fused, fusion):
@@ -28,7 +28,3 @@ METHODS = {
     "misfit-adapt-cross": lambda fused: MisfitAdapt(tiny_model(fused, fusion="cross"), 0.66, 1.0),
     "misfit-adapt-rgb": lambda fused: MisfitAdapt(tiny_model(fused), 0.66, 1.0),
 }
-
-
-def batch_for(method, **options):
-    return random_batch(method, depth=method.student.config.takes_depth, **options)

@@ -19,6 +19,7 @@ import cv2
 import numpy as np
 import PIL
 
+from ...files import default_cache
 from ..dataset import Array, Dataset
 from ..parts import Facts, Part
 
@@ -42,8 +43,7 @@ def cache_folder(setting: str | None) -> Path | None:
     """What `--cache` names. None if it is off."""
     if setting:
         return None if setting == "off" else Path(setting).expanduser().absolute()
-    base = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    return (base if base.is_absolute() else Path.home() / ".cache") / "segfast"
+    return default_cache()
 
 
 class Shelf:
