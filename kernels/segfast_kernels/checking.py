@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from types import ModuleType
 from typing import Any
@@ -31,8 +31,9 @@ KERNELS_OF = {
     **dict.fromkeys(["upsampled_confidence", "upsampled_argmax"], ("losses",)),
     "amplitude_swap": ("amplitude swap",),
 }
-# The worst element's error, as a share of the largest element. Rounding makes about a quarter of this.
+# The worst element's error, as a share of the largest element. Rounding makes about a tenth of this.
 TOLERANCES = {torch.bfloat16: 0.04, torch.float16: 0.005, torch.float32: 0.001}
+PLAIN_ERRORS = 4  # or this many times the definition's own error in that dtype, for sums that nearly cancel
 TIED_SHARE = 0.001  # of pixels, whose two best classes may be too close to call
 LOSS_SCALE = 1024.0  # keeps a mean's gradients within fp16's range
 
@@ -81,22 +82,21 @@ def _fault(name: str, arguments: Arguments, gradients: bool) -> str | None:
     dtypes = [each.dtype for each in tree_leaves(arguments) if isinstance(each, Tensor)]
     wide = torch.float32 if {torch.bfloat16, torch.float16} & set(dtypes) else torch.float64
 
-    def widened(value: Any, where: torch.device) -> Any:
-        return value.to(where, wide if isinstance(value, nn.Module) or value.is_floating_point() else None)
-
     def compare(where: torch.device) -> str | None:
-        ours = _Call(getattr(segfast_kernels, name), arguments, gradients, lambda value: value)
-        exact = _Call(getattr(reference, name), arguments, gradients, functools.partial(widened, where=where))
-        pairs = list(zip(ours.outputs + ours.state, exact.outputs + exact.state, strict=True))
+        def widened(value: Any) -> Any:
+            return value.to(where, wide if isinstance(value, nn.Module) or value.is_floating_point() else None)
+
+        calls = ours, *_ = (
+            _Call(getattr(segfast_kernels, name), arguments, gradients, lambda value: value),
+            _Call(getattr(reference, name), arguments, gradients, lambda value: value.to(where)),
+            _Call(getattr(reference, name), arguments, gradients, widened),
+        )
+        found = [call.outputs + call.state for call in calls]
+        if ours.outputs[-1].requires_grad:
+            upstream = [_upstream(outputs, random) for outputs in zip(*(call.outputs for call in calls), strict=True)]
+            found = [[*each, *call.gradients(upstream)] for each, call in zip(found, calls, strict=True)]
         tolerance = max(TOLERANCES.get(dtype, 0) for dtype in [*dtypes, *(each.dtype for each in ours.outputs)])
-        if gradients and ours.outputs[-1].requires_grad:
-            # Where rounding put the two on different sides of a ReLU, both gradients are right.
-            upstream = [
-                random(out) * ((out == 0) == (other == 0).to(device)) if out.ndim else torch.full_like(out, LOSS_SCALE)
-                for out, other in zip(ours.outputs, exact.outputs, strict=True)
-            ]
-            pairs += zip(ours.gradients(upstream), exact.gradients(upstream), strict=True)
-        return next(filter(None, (_gap(*pair, tolerance) for pair in pairs)), None)
+        return next(filter(None, (_gap(tolerance, *results) for results in zip(*found, strict=True))), None)
 
     # A definition can need far more memory than its kernel, and may then find it on the host.
     try:
@@ -137,18 +137,30 @@ class _Call:
 
 
 def _random_like(tensor: Tensor, generator: torch.Generator) -> Tensor:
-    """With a mean, so that no sum is near zero. Integers and masks stay as they are."""
+    """No value is near zero, and neither is their mean. Integers and masks stay as they are."""
     if not tensor.is_floating_point():
         return tensor
     extent = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.new_empty(extent).normal_(0.5, generator=generator).as_strided(tensor.shape, tensor.stride())
+    values = tensor.new_empty(extent).normal_(0.25, 0.75, generator=generator)
+    return values.add_(values.sign(), alpha=0.25).as_strided(tensor.shape, tensor.stride())
+
+
+def _upstream(outputs: Sequence[Tensor], random: Callable[[Tensor], Tensor]) -> Tensor:
+    """A gradient for one output. It is 0 where rounding put the calls on different sides of a ReLU."""
+    ours, *others = outputs
+    if ours.ndim == 0:
+        return torch.full_like(ours, LOSS_SCALE)
+    gradient = random(ours)
+    for other in others:
+        gradient *= (ours == 0) == (other == 0).to(ours.device)
+    return gradient
 
 
 @torch.no_grad()
-def _gap(ours: Tensor, exact: Tensor, tolerance: float) -> str | None:
-    ours = ours.to(exact)
+def _gap(tolerance: float, ours: Tensor, plain: Tensor, exact: Tensor) -> str | None:
     if not exact.is_floating_point():
-        share = (ours != exact).float().mean().item()
+        share = (ours.to(exact) != exact).float().mean().item()
         return f"differs from its definition in {share:.1%} of its answers" if share > TIED_SHARE else None
-    error, largest = (ours - exact).abs().max().item(), exact.abs().max().item()
-    return None if error <= tolerance * largest else f"is off its definition by {error:.2g} in {largest:.2g}"
+    error, plain_error, largest = (each.abs().max().item() for each in (ours.to(exact) - exact, plain - exact, exact))
+    allowed = max(tolerance * (largest or 1), PLAIN_ERRORS * plain_error)  # with one key, dQ and dK are 0
+    return None if error <= allowed else f"is off its definition by {error:.2g}, in values up to {largest:.2g}"

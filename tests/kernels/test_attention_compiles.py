@@ -3,10 +3,8 @@ from collections import Counter
 
 import pytest
 
+from tests.support.compile_only import SHARED_KIB
 from tests.support.processes import run_python
-
-# The most shared memory that one block may ask for, from the CUDA programming guide.
-SHARED_KIB = {80: 163, 89: 99, 90: 227, 100: 227, 120: 99}
 
 
 @pytest.mark.parametrize("capability", SHARED_KIB)
