@@ -11,10 +11,10 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-from segfast import tensor_files
+from segfast import self_check, tensor_files
 from segfast.data import scenes
 from segfast.methods.method import Method
-from segfast.training import loop
+from segfast.training import loop, memory
 
 FILE_EVENTS = ("open", "os.rename", "os.remove", "os.link", "os.mkdir", "os.chmod")
 
@@ -158,3 +158,14 @@ def work_in(folder):
 
 def spoil_the_next_input():
     Method.pixels = lambda self, images: images * torch.nan
+
+
+def self_check_finds(failures):
+    """As on a card of this rank's own."""
+    os.environ.pop("SEGFAST_STRICT", None)
+    self_check.is_needed = lambda device: True
+    self_check.Verdict.try_kernels = lambda verdict, *_, **__: verdict.fail(failures)
+
+
+def little_memory():
+    memory.room = lambda *_: 0

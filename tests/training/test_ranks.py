@@ -116,3 +116,11 @@ def test_each_process_takes_its_own_gpu(monkeypatch):
         ranks._own_gpu("cuda:0", 1, 2)
     with pytest.raises(SegfastError, match="this machine has 2"):
         ranks._own_gpu("cuda", 0, 3)
+
+
+def test_what_fails_or_does_not_fit_on_one_rank_changes_all(tmp_path, data, train_together):
+    first = [partial(mishaps.self_check_finds, {})]
+    second = [partial(mishaps.self_check_finds, {"attention": "it is wrong here"}), mishaps.little_memory]
+    codes, printed = train_together(first=first, second=second, **data, out=tmp_path / "run")
+    assert codes == (0, 0) and "takes over: attention (it is wrong here)" in printed[0]
+    assert json.loads((tmp_path / "run" / "run.json").read_text())["choices"]["order"] == "lean"
