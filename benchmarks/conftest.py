@@ -1,80 +1,84 @@
-"""Collects each benchmark's best time, and ends the run with a table of ratios."""
+"""A benchmark is a test of one contender on one case. A case's contenders follow each other."""
 
+import gc
 import os
-import platform
-import time
-from collections import defaultdict
+from functools import partial
 
-os.environ.pop("TRITON_INTERPRET", None)  # its times say nothing about a kernel
+os.environ |= dict.fromkeys(
+    ("SEGFAST_STRICT", "HF_HUB_OFFLINE", "NO_ALBUMENTATIONS_UPDATE", "ORT_DISABLE_TELEMETRY"), "1"
+)
+if not os.environ.get("SEGFAST_REHEARSE"):
+    os.environ.pop("TRITON_INTERPRET", None)  # its times say nothing about a kernel
 
 import pytest
 import torch
-from rich.console import Console
-from rich.table import Table
 
-from benchmarks.timing import ON_GPU
-from segfast_kernels import backends
+import segfast_kernels as sk
+from benchmarks import results, tables
+from benchmarks.sizes import DEVICE, ON_GPU, sized, unless_rehearsing
+from benchmarks.timing import finish, seconds_of, watch_memory
 
-OURS = "segfast"
-SECONDS_EACH = 1.0
-times = defaultdict(dict)  # case -> contender -> seconds
-totals = defaultdict(dict)  # the name of a sum -> case -> how many times it counts
+SUITES = {"slow": "against compilers", "wide": "on inputs that nothing was tuned on", "tiles": "of a candidate tile"}
+SECONDS_EACH = sized(0.2, 0.3, 0)
+FEWEST_ROUNDS, MOST_ROUNDS = unless_rehearsing(3, 1), 200
 
 
-@pytest.fixture(autouse=True)
-def _fresh_start():
-    assert not backends._INTERPRETED, "run the benchmarks in a process of their own"
-    torch.manual_seed(0)
-    torch.compiler.reset()
+def pytest_configure(config):
+    for name, meaning in SUITES.items():
+        config.addinivalue_line("markers", f"{name}: a benchmark {meaning}, which runs only under -m {name}")
+    config.option.markexpr = config.option.markexpr or f"not ({' or '.join(SUITES)})"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or collecting garbage before each case would walk every module
 
 
 @pytest.fixture
-def measure(benchmark):
-    def run(case, contender, function, calls=1, total=None, count=1):
-        """`function` does the case `calls` times. The case adds `count` times to the sum named `total`."""
-        function()
-        function()  # after compiling and tuning
-        start = time.perf_counter()
-        function()
-        benchmark.group = case
-        benchmark.pedantic(function, rounds=max(5, min(200, int(SECONDS_EACH / (time.perf_counter() - start)))))
-        if benchmark.stats:
-            times[case][contender] = benchmark.stats["min"] / calls
-            if total:
-                totals[total][case] = count
+def record(record_property):
+    """Note a contender's figures, and the peak of memory since its test began. A test that fails is not published."""
+    torch.manual_seed(0)
+    peak = watch_memory()
 
-    return run
+    def note(table, case, contender=results.OURS, **figures):
+        for name, value in ({"table": table, "case": str(case), "contender": contender} | peak() | figures).items():
+            record_property(name, value)
+        if ON_GPU and contender == results.OURS:
+            assert not sk.fallbacks(DEVICE), "a benchmark never falls back"
+
+    return note
 
 
-def _row(case, ours, plain, rival_name, rival):
-    return case, f"{1000 * ours:.3f}", f"{plain / ours:.2f}×" if plain else "", f"{rival / ours:.2f}×", rival_name
+@pytest.fixture
+def measure(benchmark, record):
+    def time(table, case, contender, function, calls=1, once=False, **figures):
+        """Record the median time of one of `function`'s `calls`. `once` is for long jobs, and has no warm-up."""
+        rounds = 1
+        if not once:
+            rounds = min(max(int(SECONDS_EACH / seconds_of(function)), FEWEST_ROUNDS), MOST_ROUNDS)
+        benchmark.group = f"{table}: {case}"
+        benchmark.pedantic(partial(finish, function), rounds=rounds)
+        if benchmark.stats:  # a pass under --benchmark-disable only fills the compilers' caches
+            seconds, fastest = (benchmark.stats[name] / calls for name in ("median", "min"))
+            record(table, case, contender, seconds=seconds, fastest=fastest, rounds=rounds, **figures)
+
+    return time
+
+
+@pytest.fixture(scope="module")
+def agree():
+    """Check a contender's answer against that of the first to run the case."""
+    firsts = {}
+
+    def check(case, answer, tolerance):
+        assert answer == pytest.approx(firsts.setdefault(case, answer), rel=tolerance), "not the same work"
+
+    return check
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_terminal_summary(terminalreporter):
-    result = yield
-    rivals = {
-        case: min((seconds, name) for name, seconds in found.items() if name != OURS)
-        for case, found in times.items()
-        if OURS in found and len(found) > 1
-    }
-    hardware = (
-        torch.cuda.get_device_name() if ON_GPU else f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
-    )
-    table = Table("Case", "segfast, ms", "Over plain", "Over best rival", "Best rival")
-    table.title = f"{hardware}, torch {torch.__version__}: best times"
-    for case, (seconds, name) in sorted(rivals.items()):
-        table.add_row(*_row(case, times[case][OURS], times[case].get("plain"), name, seconds))
-    table.add_section()
-    for total, counts in totals.items():
-        if len(counts) == 4 and all(case in rivals for case in counts):  # every stage was run
-            ours, plain = (sum(n * times[case].get(who, 0) for case, n in counts.items()) for who in (OURS, "plain"))
-            table.add_row(
-                *_row(total, ours, plain, "best at each stage", sum(n * rivals[c][0] for c, n in counts.items()))
-            )
-    if rivals:
-        console = Console(width=150, markup=False)
-        with console.capture() as captured:
-            console.print(table)
-        terminalreporter.write(captured.get())
-    return result
+    outcome = yield
+    passed = [dict(report.user_properties) for report in terminalreporter.stats.get("passed", ())]
+    for cases in results.by_table(passed).values():
+        terminalreporter.write_line(f"\n{tables.ratios(cases)}")
+    return outcome

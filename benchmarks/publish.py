@@ -6,10 +6,12 @@ A block is the text between `<!-- generated: NAME -->` and `<!-- end -->`.
 import re
 from pathlib import Path
 
+from benchmarks import chart, results, tables, targets
+
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"(<!-- generated: (\S+) -->).*?(<!-- end -->)", re.DOTALL)
 
-SOURCES = []  # functions that return {name: markdown}
+SOURCES = [tables.tables, targets.tables, chart.tables]  # functions that return {name: markdown}
 
 
 def pages():
@@ -17,7 +19,7 @@ def pages():
 
 
 def generated():
-    return {name: markdown for tables in SOURCES for name, markdown in tables().items()}
+    return {name: markdown for source in SOURCES for name, markdown in source().items()}
 
 
 def filled(page, blocks):
@@ -26,6 +28,7 @@ def filled(page, blocks):
 
 
 def main():
+    chart.draw(results.published(), ROOT / "docs" / chart.FILE)
     blocks = generated()
     for path in pages():
         path.write_text(filled(path.read_text("utf-8"), blocks), "utf-8")

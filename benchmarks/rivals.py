@@ -1,21 +1,29 @@
-"""The ops as a careful PyTorch user would write them."""
+"""The ops as a careful PyTorch user would write them. The rest are their plain definitions."""
 
-import contextlib
+import sys
+from contextlib import nullcontext
+from unittest import mock
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import scaled_dot_product_attention as attention
+from torch.nn.functional import scaled_dot_product_attention
 
 import segfast_kernels as sk
-from benchmarks.timing import ON_GPU
+from benchmarks.sizes import ON_GPU
+from segfast_kernels.reference import *  # noqa: F403
 
-SDPA_BACKENDS = {"sdpa flash": SDPBackend.FLASH_ATTENTION, "sdpa math": SDPBackend.MATH}
+attention = scaled_dot_product_attention
+
+SDPA_BACKENDS = {"sdpa flash": SDPBackend.FLASH_ATTENTION}
 if ON_GPU:
     SDPA_BACKENDS |= {"sdpa cudnn": SDPBackend.CUDNN_ATTENTION, "sdpa efficient": SDPBackend.EFFICIENT_ATTENTION}
 
 
-def backend_of(contender):
-    return sdpa_kernel(SDPA_BACKENDS[contender]) if contender in SDPA_BACKENDS else contextlib.nullcontext()
+def attending(form):
+    """Inside, this module's attention is one of SDPA's backends, or "plain": two matrix products."""
+    if form == "plain":
+        return mock.patch.object(sys.modules[__name__], "attention", sk.reference.attention)
+    return sdpa_kernel(SDPA_BACKENDS[form]) if form in SDPA_BACKENDS else nullcontext()
 
 
 def key_swap_attention(q, k, v, swap_values=False):

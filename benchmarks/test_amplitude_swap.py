@@ -2,34 +2,68 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 
 import segfast_kernels as sk
-from benchmarks import rivals
-from benchmarks.timing import DEVICE, INPUT_SETS, MODES
+from benchmarks import rivals, tuned
+from benchmarks.operands import assert_near
+from benchmarks.results import OURS
+from benchmarks.sizes import DEVICE, unless_rehearsing
+from benchmarks.timing import input_sets, replayed
 
-SHAPES = [(2, 3, 720, 1280), (4, 3, 512, 512), (1, 3, 1052, 1914), (1, 3, 192, 256)]
-CASES = [
-    *((shape, beta, "style") for shape in SHAPES for beta in (0.01, 0.09)),
-    *((SHAPES[0], beta, "style") for beta in (0.25, 0.5, 1)),
-    *((SHAPES[0], beta, "images") for beta in (0.01, 0.09, 1)),
-]
-OPS = {"segfast": sk.amplitude_swap, "plain": sk.reference.amplitude_swap, "lean fft": rivals.amplitude_swap}
+OPS = {OURS: sk.amplitude_swap, "plain": sk.reference.amplitude_swap, "lean FFT": rivals.amplitude_swap}
+SHAPE = unless_rehearsing((2, 3, 720, 1280), (2, 3, 100, 120))
+PAPERS_BETAS = (0.01, 0.09)
+OTHER_SHAPES = [(1, 3, 128, 128), (1, 3, 333, 517), (16, 3, 512, 512), (1, 3, 1052, 1914)][: unless_rehearsing(None, 1)]
 
 
-@pytest.mark.parametrize("contender", [*OPS, "compiled lean fft"])
-@pytest.mark.parametrize(("shape", "beta", "kind"), CASES, ids=str)
-@pytest.mark.parametrize("mode", MODES)
-def test_amplitude_swap(measure, mode, shape, beta, kind, contender):
-    op = OPS.get(contender) or torch.compile(rivals.amplitude_swap, dynamic=False)
-    target = torch.rand(shape, device=DEVICE)
-    if kind == "style":  # each in the layout that suits it
-        target = sk.amplitude_style(target, beta)
-        target = target if contender == "segfast" else sk.Style(target.amplitude.contiguous())
-    calls = [partial(op, torch.rand(shape, device=DEVICE), target, beta) for _ in range(INPUT_SETS)]
+def time_swap(measure, table, shape, beta, toward, contender):
+    def images(brightest):
+        return brightest * (0.5 + torch.rand(shape, device=DEVICE) / 2)
 
-    expected = sk.reference.amplitude_swap(*calls[0].args)
-    assert (calls[0]() - expected).norm() < 0.01 * expected.norm(), "every contender does the same work"
-    case = f"amplitude_swap, {mode}, {'×'.join(map(str, shape))}, {kind}, β = {beta}"
-    measure(case, contender, MODES[mode](calls), len(calls))
+    def arguments():
+        target = images(0.4)
+        if toward == "a style":  # each in the layout that suits it
+            target = sk.amplitude_style(target, beta)
+            target = target if contender == OURS else sk.Style(target.amplitude.contiguous())
+        return images(0.8), target, beta
+
+    source, target, _ = first = arguments()
+    expected = sk.reference.amplitude_swap(*first)
+    if contender == "albumentations":  # on the host, and its window is a bin short on one side of each axis
+        if beta * min(shape[2:]) < 2:
+            pytest.skip("albumentations' window misses the mean at this size")
+        swap = pytest.importorskip("albumentations.augmentations.mixing.domain_adaptation").fourier_domain_adaptation
+        pairs = [[image.permute(1, 2, 0).contiguous().cpu().numpy() for image in each] for each in (source, target)]
+        run = [lambda: [swap(*pair, beta) for pair in zip(*pairs, strict=True)]]
+        assert_near([torch.from_numpy(np.stack(run[0]())).permute(0, 3, 1, 2)], [expected.cpu()], 0.1)
+    else:
+        op = OPS.get(contender) or tuned.compiled(rivals.amplitude_swap, afresh=True, fullgraph=False)
+        assert_near([op(*first)], [expected], 1e-3)
+        run = replayed([partial(op, *arguments()) for _ in range(input_sets(source.nbytes))])
+    case = f"β = {beta}, {shape[0]} of {shape[3]}×{shape[2]}, toward {toward}"
+    measure(table, case, contender, *run, bytes=(2 if toward == "a style" else 3) * source.nbytes, flops=0)
+
+
+@pytest.mark.parametrize("contender", OPS)
+@pytest.mark.parametrize("beta", [*PAPERS_BETAS, 0.25, 1])
+@pytest.mark.parametrize("toward", ["a style", "images"])
+def test_swap(measure, toward, beta, contender):
+    time_swap(measure, "amplitude", SHAPE, beta, toward, contender)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("contender", [OURS, "compiled lean FFT"])
+@pytest.mark.parametrize("beta", PAPERS_BETAS)
+def test_against_the_compiler(measure, beta, contender):
+    time_swap(measure, "compiled-amplitude", SHAPE, beta, "a style", contender)
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("contender", [OURS, "lean FFT", "albumentations"])
+@pytest.mark.parametrize("beta", PAPERS_BETAS)
+@pytest.mark.parametrize("shape", OTHER_SHAPES, ids=str)
+def test_on_other_shapes(measure, shape, beta, contender):
+    time_swap(measure, "wide-amplitude", shape, beta, "images", contender)

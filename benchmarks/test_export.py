@@ -1,52 +1,45 @@
-"""ONNX export, and the exported graph on onnxruntime's CPU provider, against torch.onnx on transformers' SegFormer."""
+"""`segfast export`, and the exported graph on onnxruntime's CPU provider against torch.onnx on transformers' model."""
 
-import os
+from dataclasses import replace
 from functools import partial
-from itertools import count
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
-import onnxruntime
 import pytest
 import torch
-import transformers
 
-from segfast.classes import CITYSCAPES
-from segfast.exporting.formats import export
-from segfast.models.config import ENCODERS, ModelConfig, default_head_width
-from segfast.models.segmenter import Segmenter
+import segfast
+from benchmarks import peers
+from benchmarks.operands import assert_near
+from benchmarks.results import OURS
+from benchmarks.sizes import TINY, Job, unless_rehearsing
+from benchmarks.timing import seconds_of
+from segfast.export import FORMATS
+from tests.support import builders
 
-CONTENDERS = ("segfast", "torch.onnx on transformers")
-
-
-def exporter(contender, size, folder):
-    """The model, and a function that writes it to a path."""
-    encoder = ENCODERS[size]
-    model = Segmenter(ModelConfig(encoder, "segformer", default_head_width("segformer", encoder), CITYSCAPES)).eval()
-    if contender == "segfast":
-        return model, partial(export, model, "onnx")
-    export(model, "transformers", folder / "theirs")
-    theirs = transformers.SegformerForSemanticSegmentation.from_pretrained(folder / "theirs")
-    shapes = [dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC)]
-    example = (torch.randn(2, 3, 128, 160),)
-    return model, partial(torch.onnx.export, theirs, example, input_names=["images"], dynamic_shapes=shapes)
+JOB = unless_rehearsing(Job("mit_b0", 1), TINY)
 
 
-@pytest.mark.parametrize("contender", CONTENDERS)
-def test_exporting(measure, tmp_path, contender):
-    _, write = exporter(contender, "mit_b0", tmp_path)
-    paths = (tmp_path / f"{index}.onnx" for index in count())
-    measure("export to ONNX, mit_b0", contender, lambda: write(next(paths)))
+@pytest.mark.wide
+@pytest.mark.parametrize("encoder", unless_rehearsing(["mit_b0", "mit_b2", "mit_b5"], ["mit_b0"]))
+@pytest.mark.parametrize("format", FORMATS)
+def test_exporting(measure, tmp_path, format, encoder):
+    """It includes loading the model, and checking the logits of what was written."""
+    weights = peers.weights(replace(JOB, encoder=encoder))
+    run = partial(builders.segfast, "export", weights, format=format, out=tmp_path / "exported")
+    measure("export", f"{format}, {encoder}", OURS, run, once=True)
 
 
-@pytest.mark.parametrize("contender", CONTENDERS)
-@pytest.mark.parametrize("size", ["mit_b0", "mit_b2"])
-def test_running(measure, tmp_path, size, contender):
-    model, write = exporter(contender, size, tmp_path)
-    write(tmp_path / "model.onnx")
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx", providers=["CPUExecutionProvider"])
-    images = torch.randn(1, 3, 512, 512)
+@pytest.mark.slow
+@pytest.mark.parametrize("contender", [OURS, "torch.onnx"])
+def test_running(measure, tmp_path, contender):
+    weights, path, images = peers.weights(JOB), tmp_path / "model.onnx", torch.randn(1, 3, JOB.height, JOB.width)
+    if contender == OURS:
+        export = partial(builders.segfast, "export", weights, format="onnx", out=path)
+    else:
+        example, shapes = (torch.randn(2, 3, 128, 160),), [dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC)]
+        export = partial(torch.onnx.export, peers.model("transformers", JOB), example, path, dynamic_shapes=shapes)
+    export_seconds = seconds_of(export)
+    session = pytest.importorskip("onnxruntime").InferenceSession(path, providers=["CPUExecutionProvider"])
     run = partial(session.run, None, {"images": images.numpy()})
     with torch.no_grad():
-        torch.testing.assert_close(torch.from_numpy(run()[0]), model(images), atol=1e-4, rtol=0)
-    measure(f"onnxruntime, {size}, 512×512", contender, run)
+        assert_near([torch.from_numpy(run()[0])], [segfast.load(weights)(images)], 1e-3)
+    measure("onnxruntime", JOB, contender, run, export_seconds=export_seconds)

@@ -1,7 +1,4 @@
-"""The loader on two cores, from Cityscapes-sized files: crops from a warm cache against decoding each time.
-
-A crop's time is in milliseconds, so 5 is 200 crops a second.
-"""
+"""The loader on two cores, from Cityscapes-sized files: crops from a warm cache against decoding each time."""
 
 import os
 import shutil
@@ -12,6 +9,8 @@ import numpy as np
 import pytest
 from torch.utils.data import DataLoader
 
+from benchmarks.results import OURS
+from benchmarks.sizes import unless_rehearsing
 from segfast.data.benchmarks import CITYSCAPES_IDS
 from segfast.data.layouts import open_dataset
 from segfast.data.rare_classes import RareClasses
@@ -22,7 +21,7 @@ from segfast.data.survey import survey
 from segfast.training.styles import SEGFORMER_SCALES
 from tests.support.builders import write
 
-FRAMES, CORES, CROP, BATCH = 16, 2, 512, 2
+FRAMES, CORES, CROP, BATCH = unless_rehearsing(16, 2), 2, 512, 2
 STREET_IDS = np.array([list(CITYSCAPES_IDS).index(index) for index in (0, 1, 2, 8, 10, 13, 11)], np.uint8)
 assert len(STREET_IDS) == len(PAINTS)
 
@@ -70,12 +69,12 @@ def one_thread(worker):
     cv2.setNumThreads(0)
 
 
-@pytest.mark.parametrize("contender", ["segfast", "plain"])
+@pytest.mark.parametrize("contender", [OURS, "--cache off"])
 @pytest.mark.parametrize("make_crops", [memcdt_crops, scaled_rgbd_crops])
 def test_crops(measure, tmp_path, cityscapes, make_crops, contender):
-    """Through worker processes, as in training. Plain is `--cache off`."""
-    crops = make_crops(cityscapes, tmp_path if contender == "segfast" else None)
-    steps = 100 if contender == "segfast" else 8
+    """Through worker processes, as in training."""
+    crops = make_crops(cityscapes, tmp_path if contender == OURS else None)
+    steps = unless_rehearsing(100 if contender == OURS else 8, 2)
     loader = DataLoader(
         Batches(crops, {}, BATCH, seed=0),
         None,
@@ -84,20 +83,20 @@ def test_crops(measure, tmp_path, cityscapes, make_crops, contender):
         worker_init_fn=one_thread,
         persistent_workers=True,
     )
-    case = f"loader, one of {make_crops.__name__.replace('_', ' ')}"
-    measure(case, contender, lambda: sum(1 for _ in loader), calls=steps * BATCH * len(crops))
+    case = f"one of {make_crops.__name__.replace('_', ' ')}"
+    measure("loader", case, contender, lambda: sum(1 for _ in loader), calls=steps * BATCH * len(crops))
 
 
-@pytest.mark.parametrize("contender", ["segfast", "plain"])
+@pytest.mark.parametrize("contender", [OURS, "--cache off"])
 @pytest.mark.parametrize("start", ["first", "second"])
 def test_start(measure, tmp_path, cityscapes, start, contender):
     """The check of every file before step one. At a first start it also builds the cache."""
     cache = tmp_path / "cache"
-    request = Request("train", labels=True, depth=True, cache=cache if contender == "segfast" else None)
+    request = Request("train", labels=True, depth=True, cache=cache if contender == OURS else None)
 
     def run():
         if start == "first":
             shutil.rmtree(cache, ignore_errors=True)
         survey(open_dataset(cityscapes, request), keep_pixels=True)
 
-    measure(f"loader, {start} start, one RGB-D frame", contender, run, calls=FRAMES)
+    measure("loader", f"{start} start, one RGB-D frame", contender, run, calls=FRAMES)

@@ -1,87 +1,153 @@
-"""Whole training steps, from a batch on the host to updated weights, and a model's forward pass.
+"""Whole training steps, from a batch on the host to updated weights."""
 
-A GPU runs the papers' sizes. A CPU runs MiT-B0 on 256 crops.
-"""
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from unittest import mock
 
 import pytest
 import torch
-import torch._functorch.config
-import transformers
+from torch.nn.functional import cross_entropy, interpolate
 
 import segfast
 import segfast_kernels as sk
-from benchmarks import rivals
-from benchmarks.timing import DEVICE, ON_GPU, in_turn
-from segfast import runtime
-from segfast.classes import CITYSCAPES
-from segfast.methods.memcdt import Memcdt
-from segfast.methods.misfit import MisfitAdapt
-from segfast.methods.supervised import Restyle, Supervised
-from segfast.models.config import ENCODERS, ModelConfig, default_head_width
+from benchmarks import peers, tuned
+from benchmarks.recipes import METHODS, method_and_batch
+from benchmarks.results import OURS
+from benchmarks.sizes import DEVICE, FUSED, ON_GPU, TINY, Job, sized
+from segfast.methods.supervised import Supervised
+from segfast.models.heads import Head
 from segfast.models.segmenter import Segmenter
+from segfast.runtime import Runtime
+from segfast.training.settings import SELF_TRAINING
 from segfast.training.stepper import Stepper
+from segfast_kernels import backends
 from tests.support.builders import random_batch
 
-ENCODER, CROP = ("mit_b5", 512) if ON_GPU else ("mit_b0", 256)
+JOB = sized(Job(), Job("mit_b0", 2, 256, 256), replace(TINY, encoder="mit_tiny"))
+HEADLINE_JOB = sized(JOB, Job("mit_b5", 2, 256, 256), JOB)
+STEP, LR = 500, 6e-5
+TOLERANCE = 0.05
 
 
-class OnSdpa(Segmenter):
-    """The plain order, with the best of PyTorch's own ops."""
-
-    ops = rivals
+class OnPlainOps(Segmenter):
+    ops = sk.reference
 
 
-def pretraining(student):
-    crops = {0.01: 255 * torch.rand(1, 3, CROP, CROP), 0.09: torch.rand(1, 1, CROP, CROP)}
-    return Supervised(student, *(Restyle(sk.amplitude_style(crop, beta), beta) for beta, crop in crops.items()))
+@dataclass(frozen=True)
+class Way:
+    """How a step is taken. The defaults are --fused."""
+
+    model: type = Segmenter
+    precision: str = FUSED.precision
+    fused: bool = True
+    lean: bool = False
+    graph: bool = ON_GPU
+    fold: bool = True
+    withheld: tuple = ()
 
 
-# head, fusion, batch size, method
-RECIPES = {
-    "memcdt": ("daformer", "none", 2, lambda student: Memcdt(student, CITYSCAPES.things)),
-    "misfit-pretrain": ("segformer", "key-swap", 4, pretraining),
-    "misfit-adapt": ("segformer", "key-swap", 2, lambda student: MisfitAdapt(student, 0.66, 1.0)),
+PLAIN = Way(fused=False, graph=False, fold=False)
+WAYS = {
+    OURS: Way(),
+    f"{OURS}, lean": Way(lean=True),
+    "plain": replace(PLAIN, precision="fp32"),
+    "plain, equal precision": PLAIN,
+    "tuned PyTorch": replace(PLAIN, model=tuned.OnRivals, graph=ON_GPU),
 }
 
 
-@pytest.mark.parametrize("contender", ["segfast", "plain", *rivals.SDPA_BACKENDS, "compiled sdpa"])
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_step(measure, recipe, contender):
-    """`plain` is the trainer without --fused, in fp32. Every other contender has segfast's precision."""
-    head, fusion, batch_size, make_method = RECIPES[recipe]
-    config = ModelConfig(ENCODERS[ENCODER], head, default_head_width(head, ENCODERS[ENCODER]), CITYSCAPES, fusion, 3.75)
-    method = make_method((OnSdpa if "sdpa" in contender else Segmenter)(config, fused=contender == "segfast"))
-    if "compiled" in contender:
-        for name, module in method.named_modules():
-            if name.endswith(("encoder", "frozen", "head")):
-                module.compile(dynamic=False)
-    where = runtime.for_training("auto", "auto", fused=contender != "plain")
-    stepper = Stepper(method, where, steps=1000, lr=6e-5, head_factor=10)
-
-    batch = random_batch(method, batch_size, CROP, depth=config.takes_depth, classes=len(CITYSCAPES))
-    batch = {name: value.pin_memory() if ON_GPU else value for name, value in batch.items()}
-    # The plain order goes back through the source's graph twice, so its buffers cannot be given away.
-    with rivals.backend_of(contender), torch._functorch.config.patch(donated_buffer=False):
-        measure(f"step, {recipe}, {ENCODER}, crop {CROP}", contender, in_turn([lambda: stepper(500, batch)]))
-    stepper.check_finite(500)
+def techniques():
+    """Each adds to the last. The graph comes early, because Python's launches would hide what the kernels gain."""
+    ways = {name: WAYS[name] for name in ("plain", "plain, equal precision")}
+    ways[f"{OURS}, + branches as one batch"] = way = replace(PLAIN, model=OnPlainOps, fused=True)
+    if ON_GPU:
+        ways[f"{OURS}, + one CUDA graph"] = way = replace(way, graph=True)
+    ways[f"{OURS}, + folded head"] = replace(way, fold=True)
+    if not ON_GPU:
+        return ways | {OURS: Way()}
+    ways[f"{OURS}, + SDPA"] = Way(withheld=backends.TRITON_OPS)
+    for count, family in enumerate(backends.TRITON_OPS[:-1], 1):
+        ways[f"{OURS}, + {family} kernels"] = Way(withheld=backends.TRITON_OPS[count:])
+    return ways | {OURS: Way(), f"{OURS}, all but the graph": Way(graph=False)}
 
 
-@pytest.mark.parametrize("contender", ["segfast", "plain", "transformers", "compiled transformers"])
-@pytest.mark.parametrize("size", [(192, 256), (512, 1024)], ids=str)
-@torch.no_grad()
-def test_forward(measure, tmp_path, size, contender):
-    encoder = ENCODERS[ENCODER]
-    config = transformers.SegformerConfig(
-        hidden_sizes=list(encoder.widths),
-        depths=list(encoder.depths),
-        decoder_hidden_size=default_head_width("segformer", encoder),
-        num_labels=len(CITYSCAPES),
-    )
-    model = transformers.SegformerForSemanticSegmentation(config).eval()
-    if "transformers" not in contender:
-        model.save_pretrained(tmp_path)
-        model = segfast.load(tmp_path, fused=contender == "segfast")
-    model = model.to(DEVICE) if "compiled" not in contender else torch.compile(model.to(DEVICE), dynamic=False)
-    images = torch.randn(1, 3, *size, device=DEVICE)
-    with runtime.for_inference("auto").autocast():
-        measure(f"forward, {ENCODER}, {size[1]}×{size[0]}", contender, in_turn([lambda: model(images)]))
+def pinned(batch):
+    return {name: value.pin_memory() if ON_GPU else value for name, value in batch.items()}
+
+
+def time_step(measure, agree, table, recipe, job, contender, way):
+    method, batch = method_and_batch(recipe, job.encoder, job.height, way.fused, model=way.model, device=DEVICE)
+    method.lean, batch = way.lean, pinned(batch)
+    for head in (module for module in method.modules() if isinstance(module, Head)):
+        head.fold = way.fold
+    stepper = Stepper(method, Runtime(DEVICE, way.precision), steps=2 * STEP, lr=LR, head_factor=10)
+    stepper.captures &= way.graph
+    with (
+        mock.patch.dict(backends.withheld, dict.fromkeys(way.withheld, "it is the next technique")),
+        tuned.tuning(stepper, job) if way.model is tuned.OnRivals else nullcontext(),
+    ):
+        loss, gradient = stepper(STEP, batch)["loss"].item(), stepper.optimiser.gradients.values.norm().item()
+        case = f"{recipe}, {job.encoder}, crop {job.height}"
+        measure(table, case, contender, partial(stepper, STEP, batch), loss=loss, gradient_norm=gradient)
+    stepper.check_finite(STEP)
+    assert (stepper.graph is not None) == way.graph
+    agree((table, case, "loss"), loss, TOLERANCE)
+    # A random teacher's classes are near ties, which rounding decides. fp16's first gradients overflow by design.
+    if recipe != "misfit-adapt" and way.precision != "fp16":
+        agree((table, case, "gradient"), gradient, 2 * TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "contender"),
+    [
+        (recipe, contender)
+        for recipe in sorted(METHODS, key="memcdt".__ne__)
+        for contender in WAYS
+        if "tuned" not in contender and (recipe in SELF_TRAINING or "lean" not in contender)
+    ],
+)
+def test_step(measure, agree, recipe, contender):
+    time_step(measure, agree, "steps", recipe, JOB, contender, WAYS[contender])
+
+
+@pytest.mark.parametrize("contender", techniques())
+def test_technique(measure, agree, contender):
+    time_step(measure, agree, "techniques", "memcdt", HEADLINE_JOB, contender, techniques()[contender])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("contender", [OURS, "tuned PyTorch"])
+@pytest.mark.parametrize("recipe", sized(sorted(METHODS, key="memcdt".__ne__), ["memcdt"], METHODS))
+def test_against_the_compiler(measure, agree, recipe, contender):
+    time_step(measure, agree, "tuned-steps", recipe, JOB, contender, WAYS[contender])
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("contender", [OURS, *peers.NAMES])
+@pytest.mark.parametrize("encoder", sized(["mit_b0", "mit_b2", "mit_b5"], ["mit_b0", "mit_b2"], ["mit_b0"]))
+def test_against_peers(measure, agree, encoder, contender):
+    """Supervised SegFormer. The peers run under autocast with fused AdamW, and are spared the augmentation."""
+    job = replace(JOB, encoder=encoder, batch=4)
+    method = Supervised(segfast.load(peers.weights(job)))
+    batch = random_batch(method, job.batch, job.height, classes=job.classes)
+    batch = pinned({name: value for name, value in batch.items() if not name.startswith("target")})
+    if contender == OURS:
+        step = partial(Stepper(method, FUSED, steps=2 * STEP, lr=LR, head_factor=10), STEP, batch)
+    else:
+        model, normalise = peers.model(contender, job).to(DEVICE).train(), method.student.normalise.to(DEVICE)
+        optimiser = torch.optim.AdamW(model.parameters(), LR, fused=True)
+
+        def step():
+            images, labels = (batch[f"source_{name}"].to(DEVICE, non_blocking=True) for name in ("image", "label"))
+            with torch.autocast(DEVICE.type, torch.bfloat16, enabled=FUSED.precision != "fp32"):
+                logits = model(normalise(images))
+            loss = cross_entropy(interpolate(logits.float(), labels.shape[1:], mode="bilinear"), labels.long())
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            return {"loss": loss}
+
+    loss = step()["loss"].item()
+    measure("peer-steps", job, contender, step)
+    agree(job, loss, TOLERANCE)

@@ -1,0 +1,90 @@
+"""Tuned PyTorch: the authors' branch order on the best attention, compiled, and on a GPU captured as one graph.
+
+It keeps segfast's stepper, and so also has channels-last maps, weights cast once a step, and fused AdamW.
+"""
+
+import tempfile
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import torch
+import torch._dynamo.config
+import torch._functorch.config
+from filelock import FileLock
+
+from benchmarks import rivals
+from benchmarks.operands import LOSS_OPS, call_of
+from benchmarks.sizes import DEVICE, ON_GPU, REHEARSING
+from benchmarks.timing import replayed, seconds_of
+from segfast.models.branches import CrossFromRecords, Recorded
+from segfast.models.config import ENCODERS
+from segfast.models.encoder import Block
+from segfast.models.heads import Head
+from segfast.models.segmenter import Segmenter
+
+
+class OnRivals(Segmenter):
+    ops = rivals
+
+
+def compiled(function, afresh=False, fullgraph=True):
+    """With `fullgraph`, what cannot be compiled is an error. A rehearsal on a CPU traces, and generates no code."""
+    if afresh:
+        torch.compiler.reset()
+    backend = "aot_eager" if REHEARSING and not ON_GPU else "inductor"
+    return torch.compile(function, dynamic=False, fullgraph=fullgraph, backend=backend)
+
+
+@contextmanager
+def tuning(stepper, job):
+    """Each block is compiled alone, so that a stage's blocks share their code. All 52 at once take too long."""
+    torch.compiler.reset()
+    stepper.captures = ON_GPU
+    run_block = compiled(Block.forward)
+    for module in stepper.method.modules():
+        if isinstance(module, Block):
+            module.forward, module.index = partial(_as_any_block, run_block, module, module.index), 0
+        elif isinstance(module, Head):
+            module.forward = compiled(module.forward)
+    with ExitStack() as stack:
+        for context in (
+            rivals.attending(best_attention(job)),
+            mock.patch.multiple(rivals, **{name: compiled(getattr(rivals, name)) for name in LOSS_OPS}),
+            torch.backends.cudnn.flags(enabled=True, benchmark=True),
+            torch._dynamo.config.patch(recompile_limit=128),
+            torch._functorch.config.patch(donated_buffer=False),  # the authors go back through one graph twice
+        ):
+            stack.enter_context(context)
+        yield
+
+
+def best_attention(job):
+    """Over the encoder's blocks. The choice is stored, so that every process compiles the same code."""
+    path = Path(tempfile.gettempdir(), f"segfast-attention-{DEVICE.type}-{job.encoder}-{job.height}")
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            depths, seconds = ENCODERS[job.encoder].depths, {}
+            calls = [call_of("attention", job, stage) for stage, depth in enumerate(depths) for _ in range(depth)]
+            for form in ("plain", *rivals.SDPA_BACKENDS):
+                with rivals.attending(form), suppress(RuntimeError):  # a backend may refuse these shapes
+                    run, _ = replayed([partial(call, rivals.attention) for call in calls])
+                    seconds[form] = min(seconds_of(run) for _ in range(3))
+            path.write_text(min(seconds, key=seconds.get))
+        return path.read_text()
+
+
+def _as_any_block(run_block, block, index, x, normed, next_norm, branches, path_scales):
+    """Show the compiler only this block's scales and records, or it would compile every block anew."""
+    own = branches
+    if isinstance(branches, Recorded):
+        own = Recorded(branches.ops, branches.letters)
+    elif isinstance(branches, CrossFromRecords):
+        own = CrossFromRecords(branches.ops)
+        own.source.blocks.append(branches.source.blocks.popleft())
+        own.target.blocks.append(branches.target.blocks.popleft())
+    result = run_block(block, x, normed, next_norm, own, None if path_scales is None else path_scales[:, index, None])
+    if isinstance(branches, Recorded):
+        branches.blocks += own.blocks
+    return result
