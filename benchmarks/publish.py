@@ -6,12 +6,12 @@ A block is the text between `<!-- generated: NAME -->` and `<!-- end -->`.
 import re
 from pathlib import Path
 
-from benchmarks import chart, results, tables, targets
+from benchmarks import chart, results, settings_page, tables, targets
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"(<!-- generated: (\S+) -->).*?(<!-- end -->)", re.DOTALL)
 
-SOURCES = [tables.tables, targets.tables, chart.tables]  # functions that return {name: markdown}
+SOURCES = [tables.tables, targets.tables, chart.tables, settings_page.tables]  # functions that return {name: markdown}
 
 
 def pages():

@@ -3,17 +3,16 @@
 import json
 import re
 import shlex
-from pathlib import Path
 
 import pytest
 
 import segfast as library
 from segfast.classes import CITYSCAPES
+from tests.support import pages
 from tests.support.benchmark_files import acdc, gta5
 from tests.support.builders import cityscapes, segfast, selma, synthia
 
-PAGE = Path(__file__).parents[2] / "docs" / "benchmarks.md"
-COMMANDS = re.findall(r"^segfast (train .*)$", PAGE.read_text().replace("\\\n", ""), re.MULTILINE)
+COMMANDS = [shlex.join(words) for _, code in pages.blocks("docs/benchmarks.md") for words in pages.commands(code)]
 BUILDERS = {"cityscapes": cityscapes, "gta": gta5, "synthia": synthia, "selma": selma, "acdc": acdc}
 SMALL = {"encoder": "mit_tiny", "head_width": 16, "init": "random", "steps": 2, "crop": 32, "device": "cpu"}
 

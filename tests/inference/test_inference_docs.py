@@ -2,13 +2,12 @@
 
 import json
 import re
-import shlex
 
 from segfast.models import storage
+from tests.support import pages
 from tests.support.builders import cityscapes, own_folder, scene, segfast, tiny_model, write
-from tests.support.processes import ROOT
 
-PAGE = (ROOT / "docs" / "inference.md").read_text(encoding="utf-8")
+PAGE = "docs/inference.md"
 
 
 def test_every_command_and_snippet_runs(tmp_path, monkeypatch, model, street_model):
@@ -28,12 +27,12 @@ def test_every_command_and_snippet_runs(tmp_path, monkeypatch, model, street_mod
     ):
         write(tmp_path / name, scene(0)[0])
 
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL):
+    for language, code in pages.blocks(PAGE):
         if language == "python":
             exec(code, {})
         else:
-            for line in code.splitlines():
-                segfast(*shlex.split(line.removeprefix("segfast ")))
+            for words in pages.commands(code):
+                segfast(*words)
 
     promised = ["masks/labels/0.png", "masks/overlays/0.jpg", "masks/legend.png", "confusion.png", "overlay.jpg"]
     promised += [f"several/labels/{name}.png" for name in ("day/0", "dusk/0", "photo")]
@@ -44,6 +43,6 @@ def test_every_command_and_snippet_runs(tmp_path, monkeypatch, model, street_mod
 
 def test_the_json_has_the_keys_that_are_listed(tmp_path, capsys, street_model):
     segfast("evaluate", street_model, cityscapes(tmp_path / "data"), json=True)
-    table = PAGE.partition("| JSON key")[2].partition("\n\n")[0]
+    table = pages.text(PAGE).partition("| JSON key")[2].partition("\n\n")[0]
     listed = {key for row in table.splitlines()[1:] for key in re.findall(r"`(\w+)`", row.split("|")[1])}
     assert set(json.loads(capsys.readouterr().out)) == listed

@@ -8,8 +8,8 @@ from segfast.methods.memcdt import Memcdt
 from segfast.models import storage
 from segfast.training.recipes import make_plan
 from segfast.training.settings import SELF_TRAINING, Settings
-from tests.support.builders import own_folder, tiny_model
-from tests.support.methods import METHODS, batch_for
+from tests.support.builders import own_folder, random_batch, tiny_model
+from tests.support.methods import METHODS
 
 
 def teacher_rates(name, steps):
@@ -46,7 +46,7 @@ def test_the_source_is_distorted_only_from_random_weights(tmp_path, recipe, from
     init = "random" if from_random else str(trained)
     settings = Settings(recipe, source=folder, target=folder, encoder="mit_tiny", head="segformer", init=init)
     method = make_plan(settings.resolved()).method
-    batch = batch_for(method, classes=3)
+    batch = random_batch(method, classes=3)
 
     pixels = batch["source_image"].float()
     expected = distort(pixels, batch["distort"]) if from_random else pixels
@@ -57,6 +57,6 @@ def test_the_source_is_distorted_only_from_random_weights(tmp_path, recipe, from
 
 def test_distorting_the_source_leaves_the_mixed_image_and_its_labels_alone():
     distorting, papers = (Memcdt(tiny_model(), (), distorts_source) for distorts_source in (True, False))
-    batch = batch_for(distorting)
+    batch = random_batch(distorting)
     ours, theirs = (method.lessons(batch)["target"] for method in (distorting, papers))
     torch.testing.assert_close((ours.images, ours.answer()), (theirs.images, theirs.answer()), atol=0, rtol=0)

@@ -1,6 +1,5 @@
 """Every snippet of docs/models.md, in order, at a small size."""
 
-import re
 import shlex
 from pathlib import Path
 
@@ -10,15 +9,14 @@ import torch
 import segfast
 from segfast.__main__ import main
 from segfast.models import storage
+from tests.support import pages
 from tests.support.builders import own_folder
 from tests.support.checkpoints import small_model
-from tests.support.processes import ROOT
 
 SMALL = shlex.split("--steps 1 --crop 32 --batch-size 2 --device cpu --cache off")
 
 
 def test_the_snippets_run_and_agree(tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     pytest.importorskip("onnxruntime")
     monkeypatch.chdir(tmp_path)
     for run, config in (("dusk", {}), ("rgbd", {"fusion": "key-swap"})):
@@ -27,12 +25,12 @@ def test_the_snippets_run_and_agree(tmp_path, monkeypatch, capsys):
     own_folder(tmp_path / "data" / "orchard", depth=False)
 
     rgb, logits = torch.randint(256, (1, 3, 40, 56), dtype=torch.uint8), []
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / "models.md").read_text("utf-8"), re.S):
+    for language, code in pages.blocks("docs/models.md"):
         if language == "python":
             exec(code, names := {"rgb": rgb, "metres": 9 * torch.rand(1, 1, 40, 56)})
             logits.append(torch.as_tensor(names["logits"]))
         else:
-            for _, command, *words in map(shlex.split, code.splitlines()):
+            for command, *words in pages.commands(code):
                 main([command, *words, *(SMALL if command == "train" else [])])
 
     assert "Only the classifier is new" in capsys.readouterr().err

@@ -1,0 +1,71 @@
+"""The manual's commands and snippets at a small size, and its links. Other pages are run beside their own tests."""
+
+import re
+import shlex
+
+import pytest
+
+from segfast.models import storage
+from tests.support import pages
+from tests.support.builders import cityscapes, own_folder, segfast, synthia, tiny_model
+from tests.support.processes import ROOT
+
+SMALL = {"steps": 2, "crop": 32, "batch_size": 2, "device": "cpu"}
+TINY = {"encoder": "mit_tiny", "head_width": 16, "init": "random"}
+# What each page's commands and snippets must leave behind.
+PROMISES = {
+    "README.md": ["day-check.png", "runs/dusk/scores.json", "masks/labels/0.png", "dusk.onnx"],
+    "docs/training.md": ["runs/dusk/scores.json", "masks/labels/0.png"],
+    "docs/data.md": ["my_data-check.png"],
+    "docs/settings.md": ["runs/daformer/model.safetensors"],
+    "docs/misfit.md": ["runs/camera/pretrain/model.safetensors", "camera.style", "runs/adapted/model.safetensors"],
+}
+
+
+@pytest.fixture(autouse=True)
+def _in_a_users_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("day", "dusk", "dusk_val", "my_data", "synthetic", "camera", "camera_val"):
+        own_folder(tmp_path / name, frames=2)
+
+
+@pytest.mark.parametrize("page", PROMISES)
+def test_the_commands_run(tmp_path, page):
+    for language, code in pages.blocks(page):
+        if language == "yaml":
+            (tmp_path / "daformer.yaml").write_text(code)
+        for words in pages.commands(code) if language == "bash" else ():
+            options = {"train": SMALL if "--init" in words else SMALL | TINY, "style": {"crop": SMALL["crop"]}}
+            segfast(*words, **options.get(words[0], {}))
+    assert [name for name in PROMISES[page] if not (tmp_path / name).exists()] == []
+
+
+def test_the_rows_of_misfits_tables_run(tmp_path):
+    cityscapes(tmp_path / "cityscapes")
+    synthia(tmp_path / "synthia")
+    page = pages.text("docs/misfit.md")
+    rows = re.findall(r"`segfast (train \$DATA .*?)`", page)
+    for row in rows:
+        words = shlex.split(row.replace("$DATA", re.search(r'DATA="(.*)"', page)[1]))
+        segfast(*words, **SMALL if "--init" in words else SMALL | TINY)
+    assert len(list(tmp_path.glob("*/scores.json"))) == len(rows) == 9
+
+
+@pytest.mark.parametrize("page", ["docs/kernels.md", "docs/architecture.md"])
+def test_the_snippets_run(tmp_path, capsys, page):
+    (tmp_path / "runs/dusk").mkdir(parents=True)
+    storage.save(tiny_model(), tmp_path / "runs/dusk/model.safetensors")
+    for language, code in pages.blocks(page):
+        if language == "python":
+            exec(code, {})
+    assert "nan" not in (printed := capsys.readouterr().out) and printed
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))])
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^:#)]*)#?([^:)]*)\)", pages.text(page)):
+        target = (ROOT / page).parent / path if path else ROOT / page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], anchor
