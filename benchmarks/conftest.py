@@ -3,6 +3,7 @@
 import gc
 import os
 from functools import partial
+from unittest import mock
 
 os.environ |= dict.fromkeys(
     ("SEGFAST_STRICT", "HF_HUB_OFFLINE", "NO_ALBUMENTATIONS_UPDATE", "ORT_DISABLE_TELEMETRY"), "1"
@@ -17,6 +18,7 @@ import segfast_kernels as sk
 from benchmarks import results, tables
 from benchmarks.sizes import DEVICE, ON_GPU, sized, unless_rehearsing
 from benchmarks.timing import finish, seconds_of, watch_memory
+from segfast import self_check
 
 SUITES = {"slow": "against compilers", "wide": "on inputs that nothing was tuned on", "tiles": "of a candidate tile"}
 SECONDS_EACH = sized(0.2, 0.3, 0)
@@ -45,7 +47,8 @@ def record(record_property):
         if ON_GPU and contender == results.OURS:
             assert not sk.fallbacks(DEVICE), "a benchmark never falls back"
 
-    return note
+    with self_check.kept_apart():
+        yield note
 
 
 @pytest.fixture
@@ -56,7 +59,9 @@ def measure(benchmark, record):
         if not once:
             rounds = min(max(int(SECONDS_EACH / seconds_of(function)), FEWEST_ROUNDS), MOST_ROUNDS)
         benchmark.group = f"{table}: {case}"
-        benchmark.pedantic(partial(finish, function), rounds=rounds)
+        # A strict command repeats its self-check at every call, where a user's remembers the verdict.
+        with mock.patch.dict(os.environ, SEGFAST_STRICT="0"):
+            benchmark.pedantic(partial(finish, function), rounds=rounds)
         if benchmark.stats:  # a pass under --benchmark-disable only fills the compilers' caches
             seconds, fastest = (benchmark.stats[name] / calls for name in ("median", "min"))
             record(table, case, contender, seconds=seconds, fastest=fastest, rounds=rounds, **figures)

@@ -15,6 +15,7 @@ from benchmarks import peers, tuned
 from benchmarks.recipes import METHODS, method_and_batch
 from benchmarks.results import OURS
 from benchmarks.sizes import DEVICE, FUSED, ON_GPU, TINY, Job, sized
+from segfast.methods.samples import sample_batch
 from segfast.methods.supervised import Supervised
 from segfast.models.heads import Head
 from segfast.models.segmenter import Segmenter
@@ -22,7 +23,6 @@ from segfast.runtime import Runtime
 from segfast.training.settings import SELF_TRAINING
 from segfast.training.stepper import Stepper
 from segfast_kernels import backends
-from tests.support.builders import random_batch
 
 JOB = sized(Job(), Job("mit_b0", 2, 256, 256), replace(TINY, encoder="mit_tiny"))
 HEADLINE_JOB = sized(JOB, Job("mit_b5", 2, 256, 256), JOB)
@@ -130,7 +130,7 @@ def test_against_peers(measure, agree, encoder, contender):
     """Supervised SegFormer. The peers run under autocast with fused AdamW, and are spared the augmentation."""
     job = replace(JOB, encoder=encoder, batch=4)
     method = Supervised(segfast.load(peers.weights(job)))
-    batch = random_batch(method, job.batch, job.height, classes=job.classes)
+    batch = sample_batch(method, job.batch, job.height)
     batch = pinned({name: value for name, value in batch.items() if not name.startswith("target")})
     if contender == OURS:
         step = partial(Stepper(method, FUSED, steps=2 * STEP, lr=LR, head_factor=10), STEP, batch)

@@ -16,6 +16,7 @@ from benchmarks.results import OURS
 from benchmarks.sizes import DEVICE, FUSED, ON_GPU, TINY, Job, sized, unless_rehearsing, variations
 from benchmarks.timing import seconds_of
 from segfast.models import storage
+from segfast.training import choices
 from segfast.training.checkpoints import Saver
 from segfast.training.journal import read_lines
 from segfast.training.run_folder import RunFolder
@@ -61,14 +62,17 @@ def fresh_caches(tmp_path_factory):
 
 @pytest.mark.parametrize("contender", [f"{OURS}, first use", OURS, "plain"])
 def test_start(record, agree, tmp_path, fresh_caches, contender):
-    """From a new process to the first step's line. At its first use, a machine has compiled no kernel."""
+    """From a new process to the first step's line. At its first use, a machine has compiled and checked no kernel."""
     command = SEGFAST + arguments(tmp_path, "memcdt", START_JOB, sized(12, 4, 2), contender != "plain")
+    remembering = {"SEGFAST_STRICT": "0"} if contender == OURS else {}
     start = time.perf_counter()
-    with subprocess.Popen(command, env=os.environ | fresh_caches) as process:
+    with subprocess.Popen(command, env=os.environ | fresh_caches | remembering) as process:
         while process.poll() is None and not read_lines(tmp_path / "run/metrics.jsonl"):
             time.sleep(0.02)
         start_seconds = time.perf_counter() - start
     assert process.returncode == 0
+    if ON_GPU:
+        assert set(RunFolder(tmp_path / "run").kept_choices()["paths"].values()) <= {choices.FUSED}, "it fell back"
     seconds, first = warm_step(tmp_path)
     record("start", f"memcdt, {START_JOB}", contender, seconds=seconds, start_seconds=start_seconds)
     agree("start", first["loss"], 0.05)
