@@ -43,7 +43,7 @@ def pytest_configure(config):
 
 
 def pytest_itemcollected(item):
-    item.extra_keyword_matches.update({"kernel_device"} & set(item.fixturenames))
+    item.extra_keyword_matches.update({"kernel_device", "graph_device"} & set(item.fixturenames))
 
 
 class Recorder:

@@ -38,7 +38,7 @@ def parts_of(suite, on_gpu, rehearsal_folder=None):
         preparing = [
             build,
             compiling(60, "steps ops", "segfast and not (lean or test_technique)"),
-            Part("GPU tests", 110, _files_with_gpu_tests(), "gpu or kernel_device", shards=shards),
+            Part("GPU tests", 110, _files_with_gpu_tests(), "gpu or kernel_device or graph_device", shards=shards),
         ]
         timed = [
             part("steps", 130, "steps", "not test_technique"),
@@ -81,5 +81,7 @@ def parts_of(suite, on_gpu, rehearsal_folder=None):
 def _files_with_gpu_tests():
     files = [path for path in sorted(ROOT.glob("tests/**/test_*.py")) if "benchmarks" not in path.parent.name]
     return tuple(
-        str(path.relative_to(ROOT)) for path in files if re.search(r"mark\.gpu|kernel_device", path.read_text("utf-8"))
+        str(path.relative_to(ROOT))
+        for path in files
+        if re.search(r"mark\.gpu|(kernel|graph)_device", path.read_text("utf-8"))
     )

@@ -23,9 +23,9 @@ class LateBias(nn.Module):
     weight: Tensor
     bias: Any  # a tensor, though Linear and Conv2d declare it differently
 
-    def unfinished(self, x: Tensor, ops: ModuleType) -> Unfinished:
-        """Without kernels, the matrix product adds the bias more cheaply."""
-        if (ops is segfast_kernels or isinstance(ops, CheckedOps)) and backends.triton_obstacle(x.device) is None:
+    def unfinished(self, x: Tensor, ops: ModuleType, next_kernel: str = "layer norm") -> Unfinished:
+        """Without a kernel to take it, the matrix product adds the bias more cheaply."""
+        if (ops is segfast_kernels or isinstance(ops, CheckedOps)) and backends.runs_triton(next_kernel, x):
             return Unfinished(self.multiply(x, None), self.bias)
         return Unfinished(self.multiply(x, self.bias.to(self.weight.dtype)), None)
 

@@ -7,7 +7,8 @@ from torch.utils.flop_counter import FlopCounterMode
 import segfast_kernels as sk
 from segfast.models import heads
 from segfast.models.branches import Branches, ColourAndDepth
-from segfast_kernels.depthwise.reference import by_phase, convolve
+from segfast_kernels.depthwise import on_cpu
+from segfast_kernels.depthwise.reference import dilated
 from tests.support.builders import tiny_model
 
 
@@ -26,13 +27,14 @@ def test_fused_is_plain_at_any_size(height, width, head):
     torch.testing.assert_close(logits, plain(images))
 
 
-@given(height=st.integers(1, 40), width=st.integers(1, 40), dilation=st.sampled_from(heads.DILATIONS))
-def test_a_dilated_convolution_by_phase(height, width, dilation):
-    conv = heads.ConvNormRelu(4, 4, 3, dilation, groups=4).conv
-    maps = torch.randn(2, height, width, 4)
-    torch.testing.assert_close(
-        by_phase(lambda grids: convolve(grids, conv.weight), maps, dilation), heads.convolve(conv, maps)
-    )
+@pytest.mark.parametrize("form", [dilated, on_cpu.convolve])
+@given(height=st.integers(1, 40), width=st.integers(1, 40), dilation=st.sampled_from([1, 2, *heads.DILATIONS]))
+def test_a_cpus_forms_of_a_dilated_convolution(form, height, width, dilation):
+    conv = heads.ConvNormRelu(4, 4, 3, dilation, groups=4).conv.double()
+    maps, d_out = torch.randn(2, 2, height, width, 4, dtype=torch.float64)
+    maps.requires_grad_()
+    outs = form(maps, conv.weight, dilation), heads.convolve(conv, maps)
+    torch.testing.assert_close(*((out, torch.autograd.grad(out, (maps, conv.weight), d_out)) for out in outs))
 
 
 @pytest.mark.parametrize("fusion", ["key-swap", "cross"])

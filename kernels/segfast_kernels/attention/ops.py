@@ -11,7 +11,7 @@ from . import reference, registration  # noqa: F401  (the second defines torch.o
 from .arguments import cross_operands, operands
 
 MAX_HEAD_BYTES = 256  # wider tiles outgrow the registers, and the shared memory of consumer cards
-MAX_STORED_SCORES = 2**26
+STORED_SCORES = 2**12, 2**26  # fewer do not repay the extra calls, and more take too much memory
 
 _CPU = torch.cpu.get_capabilities()
 _CPU_PREFERS_PRODUCTS = bool(_CPU.get("avx512_bf16") and not _CPU.get("amx_bf16"))
@@ -80,7 +80,8 @@ def _attend(
 def _in_pytorch(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """Without AMX, SDPA computes bf16 no faster than fp32, and two matrix products take under half its time."""
     score_count = q.shape[0] * q.shape[1] * q.shape[2] * k.shape[2]
-    if q.is_cpu and q.dtype == torch.bfloat16 and _CPU_PREFERS_PRODUCTS and score_count <= MAX_STORED_SCORES:
+    suits_products = q.is_cpu and q.dtype == torch.bfloat16 and _CPU_PREFERS_PRODUCTS
+    if suits_products and STORED_SCORES[0] <= score_count <= STORED_SCORES[1]:
         return (q @ (k * q.shape[-1] ** -0.5).mT).softmax(-1) @ v
     return scaled_dot_product_attention(q, k, v)
 

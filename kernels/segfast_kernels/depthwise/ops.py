@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
-from torch.nn.functional import gelu
 
 from .. import autocast, backends, operators
 from ..arguments import check_beside, check_maps
@@ -21,11 +20,9 @@ def depthwise_gelu(x: Tensor, weight: Tensor, bias: Tensor, input_bias: Tensor |
     """gelu(conv(x + input_bias) + bias): the middle of a Mix-FFN."""
     x = _operand(x, weight)
     check_beside(x, x.shape[-1:], bias=bias, input_bias=input_bias)
-    if backends.runs_triton("depthwise", x):
-        return _Depthwise.apply(x, input_bias, weight, bias, 1, False)[0]
-    if x.is_cpu and x.numel():
-        return gelu(on_cpu.convolve(x if input_bias is None else x + input_bias.to(x.dtype), weight, bias))
-    return reference.depthwise_gelu(x, weight, bias, input_bias)
+    if not backends.runs_triton("depthwise", x):
+        return reference.depthwise_gelu(x, weight, bias, input_bias)
+    return _Depthwise.apply(x, input_bias, weight, bias, 1, False)[0]
 
 
 def depthwise_norm_relu(x: Tensor, weight: Tensor, dilation: int, norm: nn.BatchNorm2d) -> Tensor:
@@ -37,8 +34,9 @@ def depthwise_norm_relu(x: Tensor, weight: Tensor, dilation: int, norm: nn.Batch
     if backends.runs_triton("depthwise", x) and batch_norm.runs_kernel(x, norm):
         convolved, moments = _Depthwise.apply(x, None, weight, None, dilation, norm.training)
         return batch_norm.normalised(convolved, moments if norm.training else None, norm)
-    convolve = on_cpu.convolve if x.is_cpu and x.numel() else reference.convolve
-    return batch_norm.batch_norm_relu(convolve(x, weight, None, dilation), norm)
+    spans_the_window = min(x.shape[1:3]) > dilation and len(x) > 0
+    convolve = on_cpu.convolve if x.is_cpu and spans_the_window else reference.dilated
+    return batch_norm.batch_norm_relu(convolve(x, weight, dilation), norm)
 
 
 def _operand(x: Tensor, weight: Tensor) -> Tensor:

@@ -1,7 +1,5 @@
 """The depthwise ops in plain PyTorch. Maps are (batch, height, width, channels), and weights (channels, 1, 3, 3)."""
 
-from collections.abc import Callable
-
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, gelu, pad
 
@@ -16,9 +14,7 @@ def depthwise_gelu(x: Tensor, weight: Tensor, bias: Tensor, input_bias: Tensor |
 
 
 def depthwise_norm_relu(x: Tensor, weight: Tensor, dilation: int, norm: nn.BatchNorm2d) -> Tensor:
-    if x.is_cpu:  # where a dilated convolution is many times slower than an undilated one
-        return batch_norm_relu(by_phase(lambda grids: convolve(grids, weight), x, dilation), norm)
-    return batch_norm_relu(convolve(x, weight, dilation=dilation), norm)
+    return batch_norm_relu(dilated(x, weight, dilation), norm)
 
 
 def convolve(x: Tensor, weight: Tensor, bias: Tensor | None = None, dilation: int = 1) -> Tensor:
@@ -26,13 +22,19 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor | None = None, dilation: in
     return conv2d(planes, weight.to(x.dtype), bias, 1, dilation, dilation, weight.shape[0]).permute(0, 2, 3, 1)
 
 
-def by_phase(undilated: Callable[[Tensor], Tensor], x: Tensor, dilation: int) -> Tensor:
-    """A dilated convolution, as an undilated one on each of the dilation² interleaved grids."""
+def dilated(x: Tensor, weight: Tensor, dilation: int) -> Tensor:
+    """A CPU is many times slower at this in channels-last, which no one would put up with in a baseline."""
+    if not x.is_cpu:
+        return convolve(x, weight, dilation=dilation)
     batch, height, width, channels = x.shape
+    if min(height, width) <= 2 * dilation:
+        channels_first = x.permute(0, 3, 1, 2).contiguous().permute(0, 2, 3, 1)
+        return convolve(channels_first, weight, dilation=dilation).contiguous()
+    # An undilated convolution on each of the dilation² interleaved grids.
     rows, columns = (height + dilation - 1) // dilation, (width + dilation - 1) // dilation
     extra_rows, extra_columns = rows * dilation - height, columns * dilation - width
     # Channels stay last in every copy, and so in every copy that autograd makes on the way back.
     padded = pad(x, (0, 0, 0, extra_columns, 0, extra_rows))
     grids = padded.reshape(batch, rows, dilation, columns, dilation, channels).permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
-    woven = undilated(grids).unflatten(0, (batch, dilation, dilation)).permute(0, 3, 1, 4, 2, 5)
+    woven = convolve(grids, weight).unflatten(0, (batch, dilation, dilation)).permute(0, 3, 1, 4, 2, 5)
     return pad(woven.reshape(padded.shape), (0, 0, 0, -extra_columns, 0, -extra_rows))
