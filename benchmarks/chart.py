@@ -28,7 +28,7 @@ def draw(reports, path):
             colours = ["#1f6feb" if "--fused" in name else "#afb8c1" for name in seconds]
             bars = axes.barh([name.replace("`", "") for name in seconds], list(seconds.values()), 0.7, color=colours)
             axes.bar_label(bars, list(map(duration, seconds.values())), padding=4)
-            axes.set_title(f"{report.machine['hardware']}: {next(iter(report.cases('techniques')))}", loc="left")
+            axes.set_title(f"{report.title}: {next(iter(report.cases('techniques')))}", loc="left")
             axes.set(xticks=[], xmargin=0.12, ylim=(len(seconds) - 0.5, -0.5))
             axes.tick_params(length=0)
             axes.spines[:].set_visible(False)

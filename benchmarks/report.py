@@ -23,6 +23,7 @@ import torch
 
 from benchmarks import recording, results
 from benchmarks.parts import Run
+from benchmarks.sizes import FUSED
 from benchmarks.suites import CPU_MINUTES, GPU_MINUTES, ROOT, parts_of
 
 SOURCE_FOLDERS = ("segfast", "kernels", "csrc")
@@ -77,7 +78,8 @@ def this_machine():
     hardware = torch.cuda.get_device_name() if gpu else platform.processor() or platform.machine()
     with suppress(OSError, TypeError):
         hardware = hardware if gpu else re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
-    return {"hardware": hardware, "gpu": gpu, "threads": torch.get_num_threads(), "torch": str(torch.__version__)}
+    software = {"threads": torch.get_num_threads(), "torch": str(torch.__version__)}
+    return {"hardware": hardware, "gpu": gpu, "precision": FUSED.precision, **software}
 
 
 def commit():

@@ -16,6 +16,11 @@ class Report:
     parts: dict
     tests: dict
 
+    @property
+    def title(self):
+        """The hardware, and the precision that --fused takes on it."""
+        return f"{self.machine['hardware']}, {self.machine['precision']}"
+
     def cases(self, table):
         """{case: {contender: figures}}, from the tests that passed."""
         return by_table(entry for entry in self.tests.values() if entry["outcome"] == "passed").get(table, {})

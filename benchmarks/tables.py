@@ -72,12 +72,9 @@ def repaying_step(fused, plain):
 
 
 def _for_each_machine(reports, render):
-    sections = []
-    for kind, is_gpu in (("GPU", True), ("CPU", False)):
-        alike = [report for report in reports if report.machine["gpu"] == is_gpu]
-        found = [f"**{each.machine['hardware']}**\n\n{table}" for each in alike if (table := render(each))]
-        sections += found or [f"**{kind}:** {NOT_MEASURED}."]
-    return "\n\n".join(sections)
+    gpus_first = sorted(reports, key=lambda report: not report.machine["gpu"])
+    sections = [f"**{each.title}**\n\n{table}" for each in gpus_first if (table := render(each))]
+    return "\n\n".join(sections) or f"{NOT_MEASURED}."
 
 
 def _over(rival, ours, contenders):

@@ -8,6 +8,7 @@ from benchmarks.tables import NOT_MEASURED, cell, duration, figure, markdown, ti
 
 ATTENTION_OPS = ("attention", "key_swap_attention", "self_cross_attention", "cross_domain_attention")
 RECIPES = ("supervised", "daformer", "memcdt", "misfit-pretrain", "misfit-adapt")
+EQUAL = "plain, equal precision"
 
 
 def tables(reports=None):
@@ -65,6 +66,10 @@ def _swap_everywhere(report):
     return _span(speedup(found, "lean FFT") for found in cases) if cases else ""
 
 
+def _in(precision, measure):
+    return lambda report: measure(report) if report.machine["precision"] == precision else ""
+
+
 def _step(show, name, contender=OURS):
     return lambda report: show(report.case("steps", "memcdt")[contender][name])
 
@@ -104,8 +109,8 @@ ON_AN_H100 = [
     *ON_EITHER,
 ]
 ON_A_CPU = [
-    ("MemCDT step at a 256 crop, over plain fp32", "4×", _over("techniques", ["memcdt"], "plain")),
-    ("The same, over plain at equal precision", "", _over("techniques", ["memcdt"], "plain, equal precision")),
+    ("MemCDT step at a 256 crop in bf16, over plain fp32", "4×", _in("bf16", _over("techniques", ["memcdt"], "plain"))),
+    ("MemCDT step at a 256 crop, over plain at equal precision", "", _over("techniques", ["memcdt"], EQUAL)),
     ("Amplitude swap at β = 0.01 and 1280×720, over a lean FFT", "4×", _over("amplitude", ["β = 0.01"], "lean FFT")),
     ("The same at every β and size", "1×", _swap_everywhere),
     *ON_EITHER,

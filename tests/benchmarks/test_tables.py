@@ -9,7 +9,7 @@ def h100(*measurements):
         | more
         for index, (table, case, contender, seconds, more) in enumerate(measurements)
     }
-    return results.Report({"hardware": "An H100", "gpu": True, "threads": 1}, {}, {}, tests)
+    return results.Report({"hardware": "An H100", "gpu": True, "precision": "bf16", "threads": 1}, {}, {}, tests)
 
 
 def test_every_table_has_a_place_in_the_docs():
@@ -22,9 +22,16 @@ def test_no_published_file_is_a_rehearsal():
 
 
 def test_what_has_no_result_is_not_measured():
-    assert set(tables.tables([]).values()) == {"**GPU:** Not measured.\n\n**CPU:** Not measured."}
+    assert set(tables.tables([]).values()) == {"Not measured."}
     found = targets.tables([h100(("steps", "memcdt, mit_b5", "segfast", 0.02, {}))])["targets-gpu"].splitlines()
     assert found[2].endswith("| 20.0 ms |") and all(row.endswith("| Not measured |") for row in found[3:])
+
+
+def test_a_cpu_without_bf16_does_not_answer_for_one_with_it():
+    report = h100(("techniques", "memcdt", "plain", 4, {}), ("techniques", "memcdt", "segfast", 2, {}))
+    for precision, expected in (("bf16", "2.00×"), ("fp32", "Not measured")):
+        report.machine.update(gpu=False, precision=precision)
+        assert f"over plain fp32 | 4× | {expected} |" in targets.tables([report])["targets-cpu"]
 
 
 def test_a_loss_is_listed_against_the_fastest_rival():
