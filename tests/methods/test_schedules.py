@@ -46,7 +46,7 @@ def test_the_source_is_distorted_only_from_random_weights(tmp_path, recipe, from
     init = "random" if from_random else str(trained)
     settings = Settings(recipe, source=folder, target=folder, encoder="mit_tiny", head="segformer", init=init)
     method = make_plan(settings.resolved()).method
-    batch = random_batch(method, classes=3)
+    batch = random_batch(method)
 
     pixels = batch["source_image"].float()
     expected = distort(pixels, batch["distort"]) if from_random else pixels
