@@ -108,6 +108,13 @@ def test_bins_that_are_only_rounding_error_have_phase_zero(device, level, beta):
     assert_matches_numpy(torch.full_like(target, level), target, beta)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("size", [(333, 517), (720, 1280)], ids=str)
+def test_so_do_those_of_a_large_flat_image(size, dtype):
+    target = torch.rand(1, 4, *size, dtype=dtype)
+    assert_matches_numpy(torch.tensor([0.1, 0.33, 0.7, 0.9], dtype=dtype).view(4, 1, 1).expand_as(target), target, 0.02)
+
+
 @pytest.mark.parametrize("beta", BETAS)
 def test_an_image_swapped_with_itself_is_unchanged(device, beta):
     image = torch.randint(256, (1, 3, 21, 34), dtype=torch.uint8, device=device)

@@ -12,10 +12,12 @@ from .style import Style
 # (images, row radius, column radius) -> (batch, channels, 2·row radius + 1, column radius + 1)
 Measure = Callable[[Tensor, int, int], Tensor]
 
-# A bin is zero, and so has phase 0, up to this many machine epsilons of its plane's root mean square.
+# A bin is zero, and so has phase 0, up to this many roundings of its plane's root mean square.
 # An image's mean leaks rounding error along the two frequency axes, so they get more room.
 ZERO_ON_AXES = 8.0
 ZERO_OFF_AXES = 1.0
+# float64 has digits to spare, and needs them: at sizes with large prime factors its FFTs leak over 8 epsilons.
+ROUNDING = {torch.float32: torch.finfo(torch.float32).eps, torch.float64: 256 * torch.finfo(torch.float64).eps}
 
 
 def mean_style(images: Tensor, beta: float, measure: Measure) -> Style:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .arguments import ZERO_OFF_AXES, ZERO_ON_AXES, as_dtype, mean_style, target_amplitude, working_dtype
+from .arguments import ROUNDING, ZERO_OFF_AXES, ZERO_ON_AXES, as_dtype, mean_style, target_amplitude, working_dtype
 from .style import Style
 
 
@@ -23,7 +23,7 @@ def amplitude_swap(source: Tensor, target: Tensor | Style, beta: float) -> Tenso
 
     spectrum = torch.fft.rfft2(images, norm="forward")
     bins = spectrum[..., u, v]
-    rounding = torch.finfo(images.dtype).eps * images.square().mean((2, 3), keepdim=True).sqrt()
+    rounding = ROUNDING[images.dtype] * images.square().mean((2, 3), keepdim=True).sqrt()
     is_zero = bins.abs() <= rounding * torch.where(u * v == 0, ZERO_ON_AXES, ZERO_OFF_AXES)
     spectrum[..., u, v] = torch.polar(amplitude, torch.where(is_zero, 1, bins).angle())
     return as_dtype(torch.fft.irfft2(spectrum, (height, width), norm="forward"), source.dtype)

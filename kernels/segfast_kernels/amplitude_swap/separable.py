@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import conv2d
 
 from .. import autocast
-from .arguments import ZERO_OFF_AXES, ZERO_ON_AXES, as_dtype, new_amplitude, working_dtype
+from .arguments import ROUNDING, ZERO_OFF_AXES, ZERO_ON_AXES, as_dtype, new_amplitude, working_dtype
 
 MAX_THIN_COLUMNS = 20  # beyond this the products' rounding error overtakes an FFT's
 CPU_PART_PIXELS = 2**20
@@ -72,7 +72,7 @@ def _swap_columns(columns: Tensor, images: Tensor, amplitude: Tensor) -> Tensor:
     spectrum = _along_height(columns)
 
     norm = torch.linalg.vector_norm(images, dim=(-2, -1), keepdim=True)
-    rounding = norm.square_().mul_(torch.finfo(images.dtype).eps ** 2 * height * width)  # as a power
+    rounding = norm.square_().mul_(ROUNDING[images.dtype] ** 2 * height * width)  # as a power
     power = _power(spectrum)
     is_zero = power <= rounding * ZERO_OFF_AXES**2
     on_axes = rounding * ZERO_ON_AXES**2
@@ -106,7 +106,10 @@ def _is_thin(images: Tensor, columns: int) -> bool:
 
 def _project(images: Tensor, columns: int) -> Tensor:
     """rfft(images)[..., :columns]."""
-    return torch.view_as_complex(_per_row(images, _bases(images.shape[3], columns)[0]).unflatten(-1, (-1, 2)))
+    parts = _per_row(images, _bases(images.shape[3], columns)[0])
+    # A product adds a row's pixels in turn, and where they are alike its roundings all lean one way. `sum` cascades.
+    parts[..., 0] = images.sum(-1)
+    return torch.view_as_complex(parts.unflatten(-1, (-1, 2)))
 
 
 def _per_row(rows: Tensor, matrix: Tensor) -> Tensor:
