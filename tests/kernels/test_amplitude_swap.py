@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import segfast_kernels as sk
 from segfast_kernels import backends
+from segfast_kernels.amplitude_swap import separable
 from tests.support import emulation
 from tests.support.numerics import assert_as_accurate
 
@@ -21,7 +22,7 @@ def emulated_library(tmp_path_factory):
     return emulation.build(tmp_path_factory.mktemp("csrc") / "libsegfast.so", "-shared", "-fPIC")
 
 
-@pytest.fixture(params=["pytorch", "emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["pytorch", "pytorch-thin", "emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request, monkeypatch):
     """Each way that the ops can run. Emulated, the real launchers call the real CUDA source on the CPU."""
     if request.param == "emulated":
@@ -29,6 +30,8 @@ def device(request, monkeypatch):
         monkeypatch.setattr(backends, "library_obstacle", lambda device: None)
         monkeypatch.setattr(torch.cuda, "device", lambda device: contextlib.nullcontext())
         monkeypatch.setattr(torch.cuda, "current_stream", lambda: types.SimpleNamespace(cuda_stream=0))
+    elif request.param == "pytorch-thin":
+        monkeypatch.setattr(separable, "MIN_THIN_PIXELS", 0)
     elif request.param == "cuda":
         assert backends.library_obstacle(torch.device("cuda")) is None
     backends.library.cache_clear()

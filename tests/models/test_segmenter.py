@@ -1,3 +1,6 @@
+from copy import deepcopy
+from unittest import mock
+
 import pytest
 import torch
 from hypothesis import given
@@ -8,7 +11,6 @@ import segfast_kernels as sk
 from segfast.models import heads
 from segfast.models.branches import Branches, ColourAndDepth
 from segfast_kernels.depthwise import on_cpu
-from segfast_kernels.depthwise.reference import dilated
 from tests.support.builders import tiny_model
 
 
@@ -27,14 +29,29 @@ def test_fused_is_plain_at_any_size(height, width, head):
     torch.testing.assert_close(logits, plain(images))
 
 
-@pytest.mark.parametrize("form", [dilated, on_cpu.convolve])
-@given(height=st.integers(1, 40), width=st.integers(1, 40), dilation=st.sampled_from([1, 2, *heads.DILATIONS]))
-def test_a_cpus_forms_of_a_dilated_convolution(form, height, width, dilation):
-    conv = heads.ConvNormRelu(4, 4, 3, dilation, groups=4).conv.double()
-    maps, d_out = torch.randn(2, 2, height, width, 4, dtype=torch.float64)
+@pytest.mark.parametrize("ops", [sk, sk.reference])
+@given(
+    height=st.integers(1, 40),
+    width=st.integers(2, 40),
+    dilation=st.sampled_from([1, 2, *heads.DILATIONS]),
+    training=st.booleans(),
+    in_parts=st.booleans(),
+)
+def test_a_cpus_forms_of_a_dilated_branch(ops, height, width, dilation, training, in_parts):
+    ours = heads.ConvNormRelu(5, 5, 3, dilation, groups=5).double().train(training)
+    for vector in (*ours.norm.parameters(), ours.norm.running_mean, ours.norm.running_var):
+        vector.data.uniform_(0.1, 1)
+    plain = deepcopy(ours)
+    maps, d_out = torch.randn(2, 2, height, width, 5, dtype=torch.float64)
     maps.requires_grad_()
-    outs = form(maps, conv.weight, dilation), heads.convolve(conv, maps)
-    torch.testing.assert_close(*((out, torch.autograd.grad(out, (maps, conv.weight), d_out)) for out in outs))
+
+    def results(layer, out):
+        return out, torch.autograd.grad(out, (maps, *layer.parameters()), d_out), layer.norm.state_dict()
+
+    with mock.patch.multiple(on_cpu, WHOLE_BYTES=0 if in_parts else on_cpu.WHOLE_BYTES, PART_CHANNELS=2):
+        actual = results(ours, ours(maps, ops))
+    expected = results(plain, plain.norm(plain.conv(maps.permute(0, 3, 1, 2))).relu().permute(0, 2, 3, 1))
+    torch.testing.assert_close(actual, expected)
 
 
 @pytest.mark.parametrize("fusion", ["key-swap", "cross"])

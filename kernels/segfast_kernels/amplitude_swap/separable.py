@@ -15,6 +15,7 @@ from .. import autocast
 from .arguments import ROUNDING, ZERO_OFF_AXES, ZERO_ON_AXES, as_dtype, new_amplitude, working_dtype
 
 MAX_THIN_COLUMNS = 20  # beyond this the products' rounding error overtakes an FFT's
+MIN_THIN_PIXELS = 2**18  # below this they cost more to start than they save
 CPU_PART_PIXELS = 2**20
 
 
@@ -100,7 +101,7 @@ def _power(bins: Tensor) -> Tensor:
 
 def _is_thin(images: Tensor, columns: int) -> bool:
     # A GPU would round these products to TF32.
-    suitable = images.is_cpu and images.dtype == torch.float32
+    suitable = images.is_cpu and images.dtype == torch.float32 and images.numel() >= MIN_THIN_PIXELS
     return suitable and columns <= MAX_THIN_COLUMNS and 2 * columns <= images.shape[3]
 
 

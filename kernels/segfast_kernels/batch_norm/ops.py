@@ -26,8 +26,11 @@ def batch_norm_relu(x: Tensor, norm: nn.BatchNorm2d, scale: Tensor | None = None
 
 
 def runs_kernel(x: Tensor, norm: nn.BatchNorm2d) -> bool:
-    usual = type(norm) is nn.BatchNorm2d and norm.affine and norm.track_running_stats and norm.momentum is not None
-    return backends.runs_triton("batch norm", x) and usual and x.numel() > x.shape[-1]  # one pixel has no variance
+    return backends.runs_triton("batch norm", x) and is_usual(norm) and x.numel() > x.shape[-1]  # a variance needs two
+
+
+def is_usual(norm: nn.BatchNorm2d) -> bool:
+    return type(norm) is nn.BatchNorm2d and norm.affine and norm.track_running_stats and norm.momentum is not None
 
 
 def normalised(x: Tensor, moments: Tensor | None, norm: nn.BatchNorm2d, scale: Tensor | None = None) -> Tensor:

@@ -7,16 +7,29 @@ gradient is a forward pass with the weights turned round.
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.nn.functional import conv2d, pad
+from torch import Tensor, nn
+from torch.nn.functional import batch_norm, conv2d, pad
 from torch.nn.grad import conv2d_weight
 
 from .. import autocast
 
+WHOLE_BYTES, PART_CHANNELS = 2**24, 64
 
-def convolve(x: Tensor, weight: Tensor, dilation: int) -> Tensor:
+
+def depthwise_norm_relu(x: Tensor, weight: Tensor, dilation: int, norm: nn.BatchNorm2d) -> Tensor:
+    """A large map goes a few channels at a time, so that each pass finds them in cache and reuses the last's pages."""
+    assert norm.running_mean is not None and norm.running_var is not None and norm.momentum is not None
+    step = PART_CHANNELS if x.nbytes > WHOLE_BYTES else x.shape[-1]
+    by_channel = (weight.to(x.dtype), norm.running_mean, norm.running_var, norm.weight, norm.bias)
+    parts, outs = zip(x.split(step, -1), *(each.split(step) for each in by_channel), strict=True), []
     with autocast.suspended(x.device):
-        return _Convolve.apply(x, weight.to(x.dtype), dilation)
+        for maps, taps, mean, variance, gain, bias in parts:
+            planes = _Convolve.apply(maps, taps, dilation).permute(0, 3, 1, 2)
+            planes = batch_norm(planes, mean, variance, gain, bias, norm.training, norm.momentum, norm.eps)
+            outs.append(planes.relu_().permute(0, 2, 3, 1))
+    if norm.training and norm.num_batches_tracked is not None:
+        norm.num_batches_tracked += 1
+    return torch.cat(outs, -1) if len(outs) > 1 else outs[0]
 
 
 def _forward(x: Tensor, weight: Tensor, dilation: int) -> Tensor:

@@ -35,8 +35,9 @@ def depthwise_norm_relu(x: Tensor, weight: Tensor, dilation: int, norm: nn.Batch
         convolved, moments = _Depthwise.apply(x, None, weight, None, dilation, norm.training)
         return batch_norm.normalised(convolved, moments if norm.training else None, norm)
     spans_the_window = min(x.shape[1:3]) > dilation and len(x) > 0
-    convolve = on_cpu.convolve if x.is_cpu and spans_the_window else reference.dilated
-    return batch_norm.batch_norm_relu(convolve(x, weight, dilation), norm)
+    if x.is_cpu and spans_the_window and batch_norm.is_usual(norm):
+        return on_cpu.depthwise_norm_relu(x, weight, dilation, norm)
+    return batch_norm.batch_norm_relu(reference.dilated(x, weight, dilation), norm)
 
 
 def _operand(x: Tensor, weight: Tensor) -> Tensor:

@@ -15,7 +15,9 @@ def upsampled_sum(maps: Sequence[Tensor]) -> Tensor:
 
 
 def upsampled_cat(maps: Sequence[Tensor]) -> Tensor:
-    return torch.cat(_at_first_size(maps), -1)
+    first, *others = _at_first_size(maps)
+    # Going back through a flat view makes each slice of the gradient dense. Resizing it is otherwise many times slower.
+    return torch.cat([first, *(each.flatten(1).view(each.shape) for each in others)], -1)
 
 
 def resize(planes: Tensor, size: Sequence[int]) -> Tensor:
