@@ -78,6 +78,7 @@ def this_machine():
     hardware = torch.cuda.get_device_name() if gpu else platform.processor() or platform.machine()
     with suppress(OSError, TypeError):
         hardware = hardware if gpu else re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
+    hardware = re.sub(r"\((R|TM)\)", "", hardware)
     software = {"threads": torch.get_num_threads(), "torch": str(torch.__version__)}
     return {"hardware": hardware, "gpu": gpu, "precision": FUSED.precision, **software}
 

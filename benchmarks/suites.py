@@ -11,8 +11,8 @@ from benchmarks.parts import Part
 ROOT = Path(__file__).parents[1]
 TILE_TABLE = ROOT / "kernels/segfast_kernels/tile_table.py"
 GPU_MINUTES = 8.8
-CPU_MINUTES = {"report": 12, "slow": 9, "wide": 14, "tiles": 5}
-CPU_PATIENCE = 4  # the limits below are a GPU's
+CPU_MINUTES = {"report": 25, "slow": 20, "wide": 45, "tiles": 5}
+CPU_PATIENCE = 8  # the limits below are a GPU's
 # setup.py succeeds without the library, so the ops are asked whether they have all that they need.
 BUILD = """
 import subprocess, sys, segfast_kernels

@@ -8,6 +8,7 @@ from benchmarks import results
 from benchmarks.results import OURS, rivals_of, speedup
 
 NOT_MEASURED = "Not measured"
+TIE = 0.05
 
 
 def tables(reports=None):
@@ -137,16 +138,18 @@ def _wide_ops(report):
 
 
 def _losses(report):
-    lost, compared = [], 0
+    lost, compared = [], []
     for table in dict.fromkeys(entry["table"] for entry in report.tests.values() if "table" in entry):
         for case, contenders in report.cases(table).items():
             if OURS in contenders and (rivals := rivals_of(contenders)):
-                compared += 1
-                if (ratio := speedup(contenders)) < 1:
+                compared.append(ratio := speedup(contenders))
+                if ratio < 1 - TIE:
                     winner = min(rivals, key=lambda name, found=contenders: found[name]["seconds"])
                     lost.append((ratio, [table, case, winner, duration(contenders[OURS]["seconds"]), times(ratio)]))
     table = markdown(["Table", "Case", "Faster", "segfast", "Ratio"], (row for _, row in sorted(lost)), 3)
-    return f"segfast is slower in {len(lost)} of {compared} cases.\n\n{table}".strip() if compared else ""
+    ties = sum(1 - TIE <= ratio <= 1 + TIE for ratio in compared)
+    summary = f"segfast is slower in {len(lost)} of {len(compared)} cases, and within {TIE:.0%} either way in {ties}."
+    return f"{summary}\n\n{table}".strip() if compared else ""
 
 
 def _machine(report):

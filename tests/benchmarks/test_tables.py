@@ -36,9 +36,11 @@ def test_a_cpu_without_bf16_does_not_answer_for_one_with_it():
 
 def test_a_loss_is_listed_against_the_fastest_rival():
     seconds = {"a": {"segfast": 2, "plain": 4, "sdpa": 1}, "b": {"segfast": 2, "segfast, lean": 1, "plain": 3}}
+    seconds["c"] = {"segfast": 1.01, "plain": 1}
     report = h100(*(("layers", case, *each, {}) for case, found in seconds.items() for each in found.items()))
     losses = tables.tables([report])["losses"]
-    assert "slower in 1 of 2 cases" in losses and "| layers | a | sdpa | 2.00 s | 0.500× |" in losses
+    assert "slower in 1 of 3 cases, and within 5% either way in 1." in losses
+    assert losses.endswith("| layers | a | sdpa | 2.00 s | 0.500× |")
 
 
 def test_the_roofline_is_the_longer_of_moving_and_multiplying():
