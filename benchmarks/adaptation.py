@@ -10,18 +10,15 @@ import statistics
 import subprocess
 import tempfile
 import time
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
-from unittest.mock import patch
 
 import torch
 
 from segfast.data.scenes import write_scenes
 from segfast.files import replacing
 from segfast.options import read_options
-from segfast.training import recipes
 from segfast.training.demo import on_scenes
 from segfast.training.run import run
 from segfast.training.run_folder import RunFolder
@@ -42,7 +39,6 @@ class Trial:
     recipe: str
     settings: dict = field(default_factory=dict)
     after: str | None = None  # the trial whose model this one adapts
-    unscaled: bool = False  # crops as self-training takes them, to tell what adapting gains from what geometry does
 
 
 def _adapting(after, entropy_weight):
@@ -56,9 +52,9 @@ TRIALS = {
     "camvid-swap": Trial("camvid", "supervised", {"style": "target"}),
     "camvid-pretrain": Trial("camvid", "supervised", {"steps": CAMVID_STEPS - CAMVID_ADAPT_STEPS}),
     "camvid-misfit": Trial("camvid", "misfit-adapt", {"steps": CAMVID_ADAPT_STEPS}, "camvid-pretrain"),
-    "camvid-unscaled": Trial("camvid", "supervised", unscaled=True),
+    "camvid-scaled": Trial("camvid", "supervised", {"scaling": 2}),
     "scenes-supervised": Trial("scenes", "supervised"),
-    "scenes-unscaled": Trial("scenes", "supervised", unscaled=True),
+    "scenes-scaled": Trial("scenes", "supervised", {"scaling": 2}),
     "scenes-memcdt": Trial("scenes", "memcdt"),
     "scenes-rgb-adapted": _adapting("scenes-supervised", 0.0),
     "scenes-rgbd": Trial("scenes", "misfit-pretrain", {"style": "none"}),
@@ -70,7 +66,7 @@ TRIALS = {
 }
 CAMVID_ROWS = {
     "`supervised`": "camvid-supervised",
-    "`supervised`, crops not scaled": "camvid-unscaled",
+    "`supervised --scaling 2`": "camvid-scaled",
     "`supervised --style target`": "camvid-swap",
     "`daformer`": "camvid-daformer",
     "`memcdt`": "camvid-memcdt",
@@ -79,7 +75,7 @@ CAMVID_ROWS = {
 }
 DEMO_ROWS = {
     "`supervised`": "scenes-supervised",
-    "`supervised`, crops not scaled": "scenes-unscaled",
+    "`supervised --scaling 2`": "scenes-scaled",
     "`memcdt`": "scenes-memcdt",
 }
 ABLATION_ROWS = {
@@ -108,8 +104,7 @@ def measure(name, seed, camvid, work):
     if trial.after and not Path(settings.init).exists():  # an earlier command measured it, and kept no model
         measure(trial.after, seed, camvid, work)
     start = time.perf_counter()
-    with patch.object(recipes, "SEGFORMER_SCALES", (1, 1)) if trial.unscaled else nullcontext():
-        scores = run(settings)
+    scores = run(settings)
     seconds = time.perf_counter() - start
 
     folder = RunFolder(settings.out)

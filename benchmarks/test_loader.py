@@ -18,7 +18,7 @@ from segfast.data.request import Request
 from segfast.data.sampling import Batches, Crops
 from segfast.data.scenes import PAINTS, Street
 from segfast.data.survey import survey
-from segfast.training.styles import SEGFORMER_SCALES
+from segfast.training.settings import SEGFORMER_SCALES
 from tests.support.builders import write
 
 FRAMES, CORES, CROP, BATCH = unless_rehearsing(16, 2), 2, 512, 2

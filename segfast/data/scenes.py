@@ -13,6 +13,7 @@ from .sampling import random_for
 
 HEIGHT, WIDTH = 96, 128
 FOCAL, CAMERA_HEIGHT, FAR = 110.0, 1.6, 600.0  # pixels, metres, metres
+DUSK_GAMMA = 1.7  # darker than training's photometric distortion reaches, or there would be little to adapt to
 
 # name: (colour at noon, colour at dusk)
 PAINTS = {
@@ -56,7 +57,7 @@ class Street:
         if self.dusk:
             haze = 0.35 * (1 - np.exp(-self.metres / 30))[..., None]
             image = (image * (1 - haze) + haze * np.array([125, 115, 150])) * self.random.uniform(0.6, 0.95)
-            image = cv2.GaussianBlur(image, (3, 3), 0.6)
+            image = 255 * (cv2.GaussianBlur(image, (3, 3), 0.6).clip(0) / 255) ** DUSK_GAMMA
         return (image + self.random.normal(0, 7 if self.dusk else 2, image.shape)).clip(0, 255).astype(np.uint8)
 
     def centimetres(self) -> Array:

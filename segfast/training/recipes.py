@@ -21,7 +21,7 @@ from ..models.config import ENCODERS, encoder_name
 from ..models.segmenter import Segmenter
 from . import start
 from .settings import SELF_TRAINING, Settings
-from .styles import NEAR_TOLERANCE, SEGFORMER_SCALES, DomainStyle, default_near
+from .styles import NEAR_TOLERANCE, DomainStyle, default_near
 
 DEFAULT_CROP = 512
 FINE_TUNING_LR = 6e-5
@@ -114,13 +114,13 @@ def _on_source(settings: Settings, crop: int) -> Plan:
     if target and settings.recipe in SELF_TRAINING:
         method_type = Memcdt if settings.recipe == "memcdt" else Daformer
         method = method_type(student, classes.things if pretrained else (), distorts_source=not pretrained)
-        source_crops = Crops(source, "source", crop, rare_classes=RareClasses(source, found, len(classes)))
-        return Plan(settings, method, (source_crops, Crops(target, "target", crop)), val)
+        source_crops = Crops(source, "source", crop, settings.scales, RareClasses(source, found, len(classes)))
+        return Plan(settings, method, (source_crops, Crops(target, "target", crop, settings.scales)), val)
     if style:
         style.check_fits(str(settings.style), crop, settings.beta, settings.depth_beta, near)
     elif target:
         style = DomainStyle.measure(target, crop, settings.beta, settings.depth_beta, near)
-    source_crops = Crops(source, "source", crop, SEGFORMER_SCALES)
+    source_crops = Crops(source, "source", crop, settings.scales)
     return Plan(settings, _supervised(student, style, settings), (source_crops,), val)
 
 
@@ -136,7 +136,7 @@ def _on_target(settings: Settings, crop: int) -> Plan:
     _check_depth(student.config.near, (target, in_target), (val, in_val))
     student.config = replace(student.config, short_side=target.short_side)
     method = MisfitAdapt(student, settings.top_share, settings.entropy_weight)
-    return Plan(settings, method, (Crops(target, "target", crop, SEGFORMER_SCALES),), val)
+    return Plan(settings, method, (Crops(target, "target", crop, settings.scales),), val)
 
 
 def _supervised(student: Segmenter, style: DomainStyle | None, settings: Settings) -> Supervised:

@@ -25,6 +25,8 @@ _ADAPTING = ("misfit-adapt", "misfit")
 _ON_SOURCE = ("supervised", "misfit-pretrain", "misfit")
 # Settings that only some recipes read. Giving one to another recipe is a mistake worth stopping for.
 _READ_BY = {"adapt_steps": ("misfit",), "top_share": _ADAPTING, "entropy_weight": _ADAPTING}
+SEGFORMER_SCALES = (0.5, 2.0)
+STEPS_TO_LEARN_SCALES = 10_000  # a shorter run does better to spend its steps on the one scale that it is scored at
 
 _count = number(int, 1)
 _share = number(float, 0, 1)
@@ -60,6 +62,9 @@ class Settings:
     steps: int | None = option(_count, "training steps (default: the papers')")
     adapt_steps: int | None = option(_count, "steps of misfit's second stage (default: --steps if given, or 40,000)")
     crop: int | None = option(number(int, 32, 8192), "side of the training crops (default: 512)")
+    scaling: float | None = option(
+        number(float, 1, 4), "most that crops shrink or grow (default: 2; 1 for daformer, memcdt and short runs)"
+    )
     batch_size: int | None = option(_count, "crops a step from each dataset (default: the papers')")
     lr: float | None = option(number(float, 0), "the encoder's peak learning rate (default: 6e-5; 6e-4 from random)")
     seed: int = option(number(int, 0, 2**32 - 1), "of every random draw", 0)
@@ -94,6 +99,14 @@ class Settings:
     @property
     def style_file(self) -> Path | None:
         return Path(self.style) if self.style and self.style not in ("target", "none") else None
+
+    @property
+    def scales(self) -> tuple[float, float]:
+        """The least and the most by which a resolved run scales a frame before cropping it."""
+        if self.scaling:
+            return 1 / self.scaling, self.scaling
+        assert self.steps is not None
+        return (1, 1) if self.recipe in SELF_TRAINING or self.steps < STEPS_TO_LEARN_SCALES else SEGFORMER_SCALES
 
     def with_defaults(self, **defaults: Any) -> "Settings":
         return replace(self, **{name: value for name, value in defaults.items() if getattr(self, name) is None})

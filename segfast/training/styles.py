@@ -16,10 +16,10 @@ from ..data.sampling import Crops
 from ..errors import SegfastError
 from ..models.inputs import inverse_depth
 from ..tensor_files import TensorFormat
+from .settings import SEGFORMER_SCALES
 
 STYLE_FORMAT = TensorFormat("segfast-style", version=1)
 STYLE_CROPS = 64
-SEGFORMER_SCALES = (0.5, 2.0)
 NEAR_TOLERANCE = 2.0  # the factor by which a style's `near` may differ from a measured one, and be taken
 
 

@@ -60,3 +60,23 @@ def test_distorting_the_source_leaves_the_mixed_image_and_its_labels_alone():
     batch = random_batch(distorting)
     ours, theirs = (method.lessons(batch)["target"] for method in (distorting, papers))
     torch.testing.assert_close((ours.images, ours.answer()), (theirs.images, theirs.answer()), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "options", "expected"),
+    [
+        ("supervised", {}, (0.5, 2)),
+        ("supervised", {"steps": 9999}, (1, 1)),
+        ("supervised", {"steps": 100, "scaling": 2}, (0.5, 2)),
+        ("supervised", {"scaling": 1}, (1, 1)),
+        ("misfit-adapt", {}, (0.5, 2)),
+        ("misfit-adapt", {"steps": 200}, (1, 1)),
+        ("memcdt", {}, (1, 1)),
+        ("daformer", {"scaling": 4}, (0.25, 4)),
+    ],
+)
+def test_crops_are_scaled_as_in_the_papers_unless_the_run_is_short(tmp_path, recipe, options, expected):
+    folder, trained = own_folder(tmp_path / "data"), tmp_path / "trained.safetensors"
+    storage.save(tiny_model(classes=3), trained)
+    settings = Settings(recipe, source=folder, target=folder, init=str(trained), **options)
+    assert {crops.scales for crops in make_plan(settings.resolved()).crops} == {expected}
