@@ -5,17 +5,14 @@ Each run is saved as it ends, and the same command goes on from the first run th
 
 import argparse
 import json
-import platform
 import statistics
-import subprocess
 import tempfile
 import time
 from dataclasses import dataclass, field, replace
-from importlib.metadata import version
 from pathlib import Path
 
-import torch
-
+from benchmarks.report import commit, this_machine
+from benchmarks.tables import markdown
 from segfast.data.scenes import write_scenes
 from segfast.files import replacing
 from segfast.options import read_options
@@ -120,16 +117,8 @@ def measure(name, seed, camvid, work):
 
 
 def environment():
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    cpu = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.machine())
-    describe = ["git", "describe", "--always", "--dirty"]
-    return {
-        "hardware": torch.cuda.get_device_name() if torch.cuda.is_available() else f"{cpu} CPU",
-        "threads": torch.get_num_threads(),
-        "versions": {"python": platform.python_version(), **{name: version(name) for name in ("torch", "numpy")}},
-        "commit": subprocess.run(describe, cwd=Path(__file__).parent, capture_output=True, text=True).stdout.strip(),
-    }
+    machine = this_machine()
+    return {name: machine[name] for name in ("hardware", "threads", "torch")} | {"commit": commit()}
 
 
 def read(path):
@@ -169,7 +158,7 @@ def _scores_table(runs, rows):
         seconds = sum(statistics.median(each["seconds"] for each in stage) for stage in stages)
         mean = f"**{statistics.mean(mious):.1f}**"
         lines.append([label, steps, *(f"{miou:.1f}" for miou in mious), mean, f"{seconds:.0f}"])
-    return _markdown(["Run", "Steps", *(f"Seed {seed}" for seed in SEEDS), "Mean", "Seconds"], lines)
+    return markdown(["Run", "Steps", *(f"Seed {seed}" for seed in SEEDS), "Mean", "Seconds"], lines)
 
 
 def _classes_table(runs, rows):
@@ -179,21 +168,14 @@ def _classes_table(runs, rows):
         [label, *(f"{statistics.mean(iou[name] for iou in found):.1f}" for name in classes)]
         for label, found in ious.items()
     ]
-    return _markdown(["Run", *classes], lines)
+    return markdown(["Run", *classes], lines)
 
 
 def _machines(runs):
-    described = {
-        f"{each['hardware']}, {each['threads']} thread{'s' * (each['threads'] > 1)}, "
-        f"torch {each['versions']['torch']}, commit {each['commit']}"
-        for each in runs.values()
-    }
-    return f"Measured on: {'; '.join(sorted(described))}."
+    def all_of(name):
+        return ", ".join(dict.fromkeys(str(each[name]) for each in runs.values()))
 
-
-def _markdown(header, lines):
-    rows = [f"| {' | '.join(cells)} |" for cells in (header, *lines)]
-    return "\n".join([rows[0], "|---|" + "--:|" * (len(header) - 1), *rows[1:]])
+    return f"{all_of('hardware')}; {'; '.join(f'{name}: {all_of(name)}' for name in ('threads', 'torch', 'commit'))}."
 
 
 def main():

@@ -16,7 +16,8 @@ def tables(reports=None):
     gpu = [report for report in reports if report.machine["gpu"] and "H100" in report.machine["hardware"]]
     cpu = [report for report in reports if not report.machine["gpu"]]
     kinds = {"gpu": (ON_AN_H100, gpu), "cpu": (ON_A_CPU, cpu), "counted": (COUNTED, cpu + gpu)}
-    return {f"targets-{kind}": _table(kind, *each) for kind, each in kinds.items()}
+    found = {f"targets-{kind}": _table(kind, *each) for kind, each in kinds.items()}
+    return found | {"headlines": _headlines(gpu + cpu)}
 
 
 def _table(kind, targets, reports):
@@ -25,6 +26,14 @@ def _table(kind, targets, reports):
 
     header = ["Measure", "Target", "Counted" if kind == "counted" else "Measured"]
     return markdown(header, ([name, target, found(measure)] for name, target, measure in targets), 3)
+
+
+def _headlines(reports):
+    rows = []
+    for name, is_timed, measure in HEADLINES:
+        if report := next((each for each in reports if cell(measure, each)), None):
+            rows.append([name, measure(report), report.machine["hardware"] if is_timed else "Counted, not timed"])
+    return markdown(["Measure", "Result", "Where"], rows, 3)
 
 
 def _span(ratios):
@@ -82,6 +91,15 @@ def _count(order, name, show, report):
     return show(report.case("counts", f"memcdt, {order}")["counted"][name])
 
 
+def _beside_plain(order, name, show, report):
+    return f"{_count(order, name, show, report)}, from {_count('plain', name, show, report)}"
+
+
+def _over_peers(report):
+    ratios = [speedup(found) for found in report.cases("peer-steps").values()]
+    return _span(ratios) if ratios else ""
+
+
 def _crops_a_second(report):
     return figure(1 / report.case("loader", "one of memcdt")[OURS]["seconds"])
 
@@ -123,4 +141,12 @@ COUNTED = [
     ("Host reads a step", "0", partial(_count, "one-batch", "host_reads", figure)),
     ("Peak memory, one batch", "9.8 GB or less", partial(_count, "one-batch", "peak_gigabytes", _gigabytes)),
     ("Peak memory, lean", "4.9 GB or less", partial(_count, "lean", "peak_gigabytes", _gigabytes)),
+]
+HEADLINES = [
+    ("Launches in a MemCDT step on MiT-B5", False, partial(_beside_plain, "one-batch", "launches", figure)),
+    ("Bytes that they touch", False, partial(_beside_plain, "one-batch", "gigabytes_touched", _gigabytes)),
+    ("Its peak memory, lean", False, partial(_beside_plain, "lean", "peak_gigabytes", _gigabytes)),
+    ("Each recipe's step, over plain", True, _over("steps", RECIPES, "plain")),
+    ("A supervised step, over the fastest other library", True, _over_peers),
+    *((name, True, measure) for name, _, measure in ON_EITHER[:2]),
 ]
