@@ -38,7 +38,7 @@ class DomainStyle:
 
     @staticmethod
     def measure(dataset: Dataset, crop: int, beta: float, depth_beta: float, near: float | None) -> "DomainStyle":
-        """The mean amplitude of crops like pre-training's own. With `near`, of their inverse depth too."""
+        """The mean amplitude of crops scaled as in a long run. With `near`, of their inverse depth too."""
         crops = Crops(dataset, "target", crop, SEGFORMER_SCALES)
         colours, depths = [], []
         for step in track(range(STYLE_CROPS), "Measuring the style", STYLE_CROPS):

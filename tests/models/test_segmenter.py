@@ -32,7 +32,7 @@ def test_fused_is_plain_at_any_size(height, width, head):
 @pytest.mark.parametrize("ops", [sk, sk.reference])
 @given(
     height=st.integers(1, 40),
-    width=st.integers(2, 40),
+    width=st.integers(1, 40),
     dilation=st.sampled_from([1, 2, *heads.DILATIONS]),
     training=st.booleans(),
     in_parts=st.booleans(),
