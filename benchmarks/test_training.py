@@ -15,7 +15,7 @@ from benchmarks.recipes import METHODS, method_and_batch
 from benchmarks.results import OURS
 from benchmarks.sizes import DEVICE, FUSED, ON_GPU, TINY, Job, sized, unless_rehearsing, variations
 from benchmarks.timing import seconds_of
-from segfast.models import storage
+from segfast.models.weights import storage
 from segfast.training import choices
 from segfast.training.checkpoints import Saver
 from segfast.training.journal import read_lines

@@ -20,7 +20,7 @@ from benchmarks.sizes import DEVICE, ON_GPU, REHEARSING
 from benchmarks.timing import replayed, seconds_of
 from segfast.models.branches import CrossFromRecords, Recorded
 from segfast.models.config import ENCODERS
-from segfast.models.encoder import Block
+from segfast.models.encoders.transformer import Block
 from segfast.models.heads import Head
 from segfast.models.segmenter import Segmenter
 

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .inference.predictor import Predictor
-    from .models.loading import load
+    from .models.weights.loading import load
 
 __all__ = ["Predictor", "load"]
 
-_MODULES = {"Predictor": ".inference.predictor", "load": ".models.loading"}
+_MODULES = {"Predictor": ".inference.predictor", "load": ".models.weights.loading"}
 
 
 def __getattr__(name: str) -> Any:

@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
     from .inference.inputs import check_not_inputs, open_input
     from .inference.predictor import Predictor
     from .inference.scores import score
-    from .models.loading import load
+    from .models.weights.loading import load
 
     where = runtime.for_inference(settings.device, settings.precision)
     model = load(arguments.model)

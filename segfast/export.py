@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from .console import messages
     from .exporting.formats import export
-    from .models.loading import load
+    from .models.weights.loading import load
 
     error = export(load(arguments.model), arguments.format, arguments.out)
     messages.print(f"Wrote {arguments.out}. Its logits are the model's, to {error:.0e} of the largest.")

@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
     from .inference.outputs import Outputs
     from .inference.predictor import Predictor
     from .inference.submissions import SERVERS
-    from .models.loading import load
+    from .models.weights.loading import load
 
     where = runtime.for_inference(settings.device, settings.precision)
     model = load(arguments.model)

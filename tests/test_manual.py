@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from segfast.models import storage
+from segfast.models.weights import storage
 from tests.support import pages
 from tests.support.builders import cityscapes, own_folder, segfast, synthia, tiny_model
 from tests.support.processes import ROOT

@@ -7,7 +7,7 @@ import torch
 
 import segfast
 from segfast.methods.misfit import MisfitAdapt
-from segfast.models import storage
+from segfast.models.weights import storage
 from segfast.runtime import Runtime
 from segfast.training.stepper import Stepper
 from segfast.training.styles import DomainStyle

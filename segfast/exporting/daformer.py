@@ -7,8 +7,8 @@ import torch
 
 from ..errors import SegfastError
 from ..models.config import ModelConfig
-from ..models.foreign import Weights
-from ..models.spellings import AUTHORS, DAFORMER_HEAD, DAFORMERS_SEGFORMER_HEAD
+from ..models.weights.foreign import Weights
+from ..models.weights.spellings import AUTHORS, DAFORMER_HEAD, DAFORMERS_SEGFORMER_HEAD
 from .respelling import check_representable, for_epsilons, renamed
 
 _HEADS = {"daformer": DAFORMER_HEAD, "segformer": DAFORMERS_SEGFORMER_HEAD}

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ..errors import SegfastError
-from ..models.loading import Pretrained, load
 from ..models.segmenter import Segmenter
+from ..models.weights.loading import Pretrained, load
 from . import daformer, transformers
 
 CHECKED_BATCHES, CHECKED_SIZES = (1, 2), ((64, 96), (45, 35))

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ..models.config import ModelConfig
-from ..models.foreign import Weights
 from ..models.heads import DILATIONS
+from ..models.weights.foreign import Weights
 from .onnx_graph import Graph, Value
 
 BATCH_NORM_EPS = 1e-5

@@ -3,9 +3,9 @@
 import re
 
 from ..errors import SegfastError
-from ..models.config import EncoderConfig, ModelConfig
-from ..models.foreign import Weights
-from ..models.spellings import EncoderSpelling
+from ..models.config import MitConfig, ModelConfig
+from ..models.weights.foreign import Weights
+from ..models.weights.spellings import EncoderSpelling
 
 _FEEDS_THE_STREAM = re.compile(r"\.(embed\.norm|attention\.out|ffn\.contract)\.")
 _FEEDS_A_CONV_NORM = re.compile(r"\.(embed|reduce)\.conv\.")
@@ -20,7 +20,7 @@ def check_representable(config: ModelConfig, project: str, heads: tuple[str, ...
         )
 
 
-def for_epsilons(weights: Weights, encoder: EncoderConfig, spelling: EncoderSpelling) -> Weights:
+def for_epsilons(weights: Weights, encoder: MitConfig, spelling: EncoderSpelling) -> Weights:
     """The same function, in a project whose epsilons are fixed.
 
     LayerNorm(x, eps) = LayerNorm(s * x, s² * eps), so everything that is added into a norm's input is scaled by s.

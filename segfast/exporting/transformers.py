@@ -9,10 +9,10 @@ from safetensors.torch import save_file
 from ..classes import IGNORE
 from ..files import replacing
 from ..models.config import ModelConfig
-from ..models.descriptions import CONFIG_NAME, PREPROCESSOR_NAME
-from ..models.foreign import Weights, reverse_stages
-from ..models.spellings import TRANSFORMERS_FILES, TRANSFORMERS_HEAD
-from ..models.storage import MODEL_NAME
+from ..models.weights.descriptions import CONFIG_NAME, PREPROCESSOR_NAME
+from ..models.weights.foreign import Weights, reverse_stages
+from ..models.weights.spellings import TRANSFORMERS_FILES, TRANSFORMERS_HEAD
+from ..models.weights.storage import MODEL_NAME
 from .respelling import check_representable, for_epsilons, renamed
 
 

@@ -20,8 +20,8 @@ from ..data.geometry import Size, resize, working_size
 from ..data.images import opened
 from ..data.survey import check_depth_scale
 from ..errors import SegfastError
-from ..models.loading import load
 from ..models.segmenter import Segmenter
+from ..models.weights.loading import load
 from ..runtime import DTYPES, Runtime, for_inference
 from . import pictures
 from .given import GivenImage, as_pixels, as_rgb

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..graphs import Tensors
-from ..models.encoder import Encoder
+from ..models.encoders import Encoder
 from ..models.segmenter import Segmenter
 from .teacher import Teacher
 

@@ -1,12 +1,13 @@
 """What a model is, apart from its weights."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from ..classes import Classes
 
 
 @dataclass(frozen=True)
-class EncoderConfig:
+class MitConfig:
     """Each tuple has one entry a stage."""
 
     widths: tuple[int, ...]
@@ -16,6 +17,19 @@ class EncoderConfig:
     reductions: tuple[int, ...] = (8, 4, 2, 1)
     norm_eps: float = 1e-6  # in blocks and at the end of stages
     conv_norm_eps: float = 1e-5  # after the patch and reduction convolutions
+
+    strides: ClassVar = (4, 8, 16, 32)
+    multiple: ClassVar = 1
+    routable: ClassVar = True
+
+    @property
+    def blocks(self) -> int:
+        return sum(self.depths)
+
+
+# Each says what its encoder gives: the `widths` and `strides` of its maps, the `multiple` that it needs of an image's
+# sides, its number of `blocks`, and whether its attention is `routable` between the items of a batch.
+EncoderConfig = MitConfig
 
 
 @dataclass(frozen=True)
@@ -31,6 +45,7 @@ class ModelConfig:
     std: tuple[float, ...] = (58.395, 57.12, 57.375)
     drop_path: float = 0.1
     dropout: float = 0.1
+    scale: float = 1.0  # by which the model enlarges its input, in hundredths
 
     @property
     def takes_depth(self) -> bool:
@@ -39,24 +54,24 @@ class ModelConfig:
 
 _WIDE = (64, 128, 320, 512)
 _MIT = (
-    EncoderConfig((32, 64, 160, 256), (2, 2, 2, 2)),
-    EncoderConfig(_WIDE, (2, 2, 2, 2)),
-    EncoderConfig(_WIDE, (3, 4, 6, 3)),
-    EncoderConfig(_WIDE, (3, 4, 18, 3)),
-    EncoderConfig(_WIDE, (3, 8, 27, 3)),
-    EncoderConfig(_WIDE, (3, 6, 40, 3)),
+    MitConfig((32, 64, 160, 256), (2, 2, 2, 2)),
+    MitConfig(_WIDE, (2, 2, 2, 2)),
+    MitConfig(_WIDE, (3, 4, 6, 3)),
+    MitConfig(_WIDE, (3, 4, 18, 3)),
+    MitConfig(_WIDE, (3, 8, 27, 3)),
+    MitConfig(_WIDE, (3, 6, 40, 3)),
 )
 ENCODERS = {
     **{f"mit_b{size}": config for size, config in enumerate(_MIT)},
     **{f"pvt_v2_b{size}": replace(config, ffn_ratios=(8, 8, 4, 4)) for size, config in enumerate(_MIT[:5])},
     "pvt_v2_b5": _MIT[5],
-    "mit_tiny": EncoderConfig((32, 64, 96, 128), (1, 1, 1, 1), (2, 2, 2, 2), heads=(1, 2, 3, 4)),  # the demo's
+    "mit_tiny": MitConfig((32, 64, 96, 128), (1, 1, 1, 1), (2, 2, 2, 2), heads=(1, 2, 3, 4)),  # the demo's
 }
 
 
 def encoder_name(config: EncoderConfig) -> str:
     """The first named size that is the same network, whatever its epsilons."""
-    plain = replace(config, norm_eps=EncoderConfig.norm_eps, conv_norm_eps=EncoderConfig.conv_norm_eps)
+    plain = replace(config, norm_eps=MitConfig.norm_eps, conv_norm_eps=MitConfig.conv_norm_eps)
     same = (name for name, known in ENCODERS.items() if known == plain)
     return next(same, f"an encoder of widths {config.widths} and depths {config.depths}")
 

@@ -10,10 +10,14 @@ import segfast_kernels
 
 from .branches import Branches, ColourAndDepth
 from .config import ModelConfig
-from .encoder import Encoder
+from .dropping import keep_factors
+from .encoders import Progress, build_encoder
 from .heads import HEADS
 from .inputs import Normalise, inverse_depth
 from .precision import is_dense_convolution
+from .resizing import resized
+
+LOGIT_STRIDE = 4  # in pixels of the image as it is given, whatever the encoder and the scale
 
 
 class Segmenter(nn.Module):
@@ -23,7 +27,7 @@ class Segmenter(nn.Module):
         super().__init__()
         self.config, self.fused = config, fused
         self.normalise = Normalise(config)
-        self.encoder = Encoder(config.encoder)
+        self.encoder = build_encoder(config.encoder, config.scale)
         self.head = HEADS[config.head](config, fold=fused)
         for layer in self.modules():
             if is_dense_convolution(layer):  # laid out as the maps are, or each call would transpose it
@@ -68,10 +72,12 @@ class Segmenter(nn.Module):
     @property
     def noise_size(self) -> int:
         """How many uniform draws decide one item's drop-path and dropout."""
-        return 2 * sum(self.config.encoder.depths) + self.config.head_width
+        return self.encoder.noise_size + self.config.head_width
 
-    def segment(self, inputs: Tensor, branches: Branches, noise: Tensor | None = None) -> tuple[list[Tensor], Tensor]:
-        """Logits for each of the head's batches, and the last stage's features.
+    def segment(
+        self, inputs: Tensor | Progress, branches: Branches, noise: Tensor | None = None
+    ) -> tuple[list[Tensor], Tensor]:
+        """Logits for each of the head's batches, and the encoder's last map.
 
         `noise` is (batch, noise_size) uniform draws; without it nothing drops. Taking them as an
         argument is what lets every order of the branches see the same ones.
@@ -80,18 +86,15 @@ class Segmenter(nn.Module):
         count = branches.head_batches
         scales: Sequence[Tensor | None] = [None] * count
         if noise is not None:
-            scales = _keep(branches.for_head(noise)[:, -self.config.head_width :], self.config.dropout).chunk(count)
-        return self.head(features, branches.ops, scales), features[-1]
+            draws = branches.for_head(noise)[:, self.encoder.noise_size :]
+            scales = keep_factors(draws, self.config.dropout).chunk(count)
+        logits = self.head(features, branches.ops, scales)
+        if self.encoder.resizes or self.config.encoder.strides[0] != LOGIT_STRIDE:
+            images = inputs.images if isinstance(inputs, Progress) else inputs
+            size = [(side + LOGIT_STRIDE - 1) // LOGIT_STRIDE for side in images.shape[2:]]
+            logits = [resized(part, size) for part in logits]
+        return logits, features[-1]
 
-    def encode(self, inputs: Tensor, branches: Branches, noise: Tensor | None = None) -> list[Tensor]:
-        if noise is None:
-            return self.encoder(inputs, branches)
-        blocks = sum(self.config.encoder.depths)
-        rates = torch.linspace(0, self.config.drop_path, blocks, device=noise.device)[:, None]
-        path_scales = _keep(noise[:, : 2 * blocks].unflatten(1, (blocks, 2)), rates)
-        return self.encoder(inputs, branches, path_scales.to(self.encoder.stream_dtype))
-
-
-def _keep(draws: Tensor, drop_rate: Tensor | float) -> Tensor:
-    """0 for what drops, and for the rest the factor that keeps the mean."""
-    return (draws >= drop_rate) / (1 - drop_rate)
+    def encode(self, inputs: Tensor | Progress, branches: Branches, noise: Tensor | None = None) -> list[Tensor]:
+        draws = None if noise is None else noise[:, : self.encoder.noise_size]
+        return self.encoder(inputs, branches, draws, self.config.drop_path)

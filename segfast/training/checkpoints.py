@@ -10,9 +10,9 @@ from ..console import messages
 from ..errors import SegfastError
 from ..files import sync
 from ..methods.method import Tensors
-from ..models import storage
 from ..models.config import ModelConfig
 from ..models.segmenter import Segmenter
+from ..models.weights import storage
 from .run_folder import RunFolder
 from .stepper import Stepper
 

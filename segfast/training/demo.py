@@ -14,7 +14,7 @@ from ..files import replacing, scratch
 from ..inference.pictures import contact_sheet, palette
 from ..inference.predictor import Predictor
 from ..inference.scores import percent
-from ..models.loading import load
+from ..models.weights.loading import load
 from .ranks import Ranks
 from .recipes import open_data
 from .run import run

@@ -22,12 +22,7 @@ WITHOUT_KERNELS = 1.5  # PyTorch's own operators keep more for the backward pass
 def one_batch_bytes(method: Method, batch_size: int, crop: int, where: Runtime) -> int:
     """An estimate, from what the layers keep for the backward pass."""
     config, element = method.student.config, DTYPES[where.precision].itemsize
-    stages = zip(config.encoder.widths, config.encoder.depths, config.encoder.ffn_ratios, strict=True)
-    # A block keeps the stream twice in fp32, both norms, q, attention's output, and two of the Mix-FFN's wide maps.
-    encoder = sum(
-        depth * width * (8 + (4 + 2 * ratio) * element) / (4 << stage) ** 2
-        for stage, (width, depth, ratio) in enumerate(stages)
-    )
+    encoder = method.student.encoder.saved_bytes(element)
     a_pixel = encoder + HEAD_MAPS[config.head] * config.head_width * element / 4**2
     if backends.triton_obstacle(where.device):
         a_pixel = WITHOUT_KERNELS * a_pixel + 4 * len(config.classes)  # and logits at full size

@@ -12,7 +12,7 @@ import yaml
 
 from ..errors import SegfastError
 from ..files import clear_scratch, read_text, replacing
-from ..models import storage
+from ..models.weights import storage
 from ..options import read_options
 from .choices import Choices
 from .settings import Settings

@@ -5,9 +5,9 @@ from ..console import messages
 from ..errors import if_out_of_memory
 from ..inference.predictor import Predictor
 from ..inference.scores import Scores
-from ..models import storage
 from ..models.config import encoder_name
-from ..models.loading import load
+from ..models.weights import storage
+from ..models.weights.loading import load
 from . import checkpoints, figures
 from .choices import choose, keep_paths, runtime_for, with_paths
 from .journal import JPEG_QUALITY, Journal, read_lines

@@ -8,10 +8,10 @@ import torch
 from ..classes import Classes
 from ..console import messages
 from ..errors import SegfastError
-from ..models import loading
 from ..models.config import ENCODERS, EncoderConfig, ModelConfig, default_head_width, encoder_name
 from ..models.segmenter import Segmenter
-from ..models.sources import imagenet_repository
+from ..models.weights import loading
+from ..models.weights.sources import imagenet_repository
 from .settings import SELF_TRAINING, Settings
 
 DEFAULT_ENCODER = "mit_b5"

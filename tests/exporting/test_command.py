@@ -5,7 +5,7 @@ import torch
 
 from segfast.export import FORMATS
 from segfast.exporting import daformer, formats
-from segfast.models import storage
+from segfast.models.weights import storage
 from tests.support.builders import segfast
 from tests.support.checkpoints import small_model
 

@@ -10,7 +10,7 @@ import segfast
 from segfast.classes import CITYSCAPES, Classes
 from segfast.exporting.formats import export
 from segfast.exporting.respelling import for_epsilons
-from segfast.models.spellings import EncoderSpelling
+from segfast.models.weights.spellings import EncoderSpelling
 from tests.support import fill, oracle
 from tests.support.checkpoints import saved, small_model
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from segfast.classes import CITYSCAPES
-from segfast.models import storage
+from segfast.models.weights import storage
 from tests.support.builders import tiny_model
 
 

@@ -14,7 +14,7 @@ from segfast.data.layouts import open_dataset
 from segfast.data.request import Request
 from segfast.inference import threads
 from segfast.inference.scores import score
-from segfast.models import storage
+from segfast.models.weights import storage
 from tests.support.builders import cityscapes, own_folder, scene, segfast, tiny_model, train, write
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 
-from segfast.models import storage
+from segfast.models.weights import storage
 from tests.support import pages
 from tests.support.builders import cityscapes, own_folder, scene, segfast, tiny_model, write
 

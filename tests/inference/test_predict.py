@@ -15,7 +15,7 @@ from segfast.classes import CITYSCAPES, Classes
 from segfast.inference import encoding, pictures
 from segfast.inference.names import distinct
 from segfast.inference.submissions import SERVERS
-from segfast.models import storage
+from segfast.models.weights import storage
 from tests.support.builders import own_folder, scene, segfast, tiny_model, write
 
 

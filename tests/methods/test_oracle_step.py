@@ -9,7 +9,7 @@ import segfast
 from segfast.classes import CITYSCAPES
 from segfast.methods import daformer
 from segfast.methods.memcdt import Memcdt
-from segfast.models import foreign
+from segfast.models.weights import foreign
 from tests.support import fill, oracle
 from tests.support.builders import backward, gradients
 

@@ -5,7 +5,7 @@ import torch
 
 from segfast.methods.augment import distort
 from segfast.methods.memcdt import Memcdt
-from segfast.models import storage
+from segfast.models.weights import storage
 from segfast.training.recipes import make_plan
 from segfast.training.settings import SELF_TRAINING, Settings
 from tests.support.builders import own_folder, random_batch, tiny_model

@@ -3,7 +3,7 @@
 import pytest
 
 from segfast.classes import Classes
-from segfast.models import storage
+from segfast.models.weights import storage
 from segfast.training.settings import Settings
 from segfast.training.start import new_student, starting_weights
 from tests.support.checkpoints import small_model

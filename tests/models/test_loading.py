@@ -12,10 +12,10 @@ from safetensors.torch import save_file
 import segfast
 import segfast_kernels as sk
 from segfast.errors import SegfastError
-from segfast.models import loading, storage
 from segfast.models.branches import Branches
 from segfast.models.config import ENCODERS
-from segfast.models.encoder import Encoder
+from segfast.models.encoders import build_encoder
+from segfast.models.weights import loading, storage
 from segfast.tensor_files import TensorFormat
 from segfast.training.settings import Settings
 from segfast.training.start import starting_weights
@@ -40,7 +40,7 @@ def assert_gives_oracle_logits(model, name, dtype=torch.float64, device="cpu"):
 
 def imagenet_features(name, images):
     pretrained = loading.read(name)
-    encoder = Encoder(pretrained.encoder)
+    encoder = build_encoder(pretrained.encoder)
     pretrained.fill(encoder, "encoder.")
     return [feature.permute(0, 3, 1, 2) for feature in encoder.to(images.dtype)(images, Branches(sk))]
 
@@ -136,7 +136,7 @@ def test_timms_imagenet_encoder_by_name(hub, name):
 @pytest.mark.parametrize("size", range(6))
 def test_each_size_has_timms_shapes(size):
     with torch.device("meta"):
-        theirs, ours = timm.create_model(f"pvt_v2_b{size}", num_classes=0), Encoder(ENCODERS[f"pvt_v2_b{size}"])
+        theirs, ours = timm.create_model(f"pvt_v2_b{size}", num_classes=0), build_encoder(ENCODERS[f"pvt_v2_b{size}"])
     assert sorted(value.shape for value in ours.parameters()) == sorted(value.shape for value in theirs.parameters())
 
 

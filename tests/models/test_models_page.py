@@ -8,7 +8,7 @@ import torch
 
 import segfast
 from segfast.__main__ import main
-from segfast.models import storage
+from segfast.models.weights import storage
 from tests.support import pages
 from tests.support.builders import own_folder
 from tests.support.checkpoints import small_model

@@ -12,8 +12,8 @@ import torch
 import segfast
 from segfast.classes import Classes
 from segfast.errors import SegfastError
-from segfast.models import loading
 from segfast.models.config import ModelConfig
+from segfast.models.weights import loading
 from tests.support.checkpoints import saved, scrambled
 from tests.support.plain_mmseg import PlainMmseg
 

@@ -92,7 +92,7 @@ def test_depth_must_suit_the_model():
 
 def test_drop_path_rises_to_a_tenth_and_keeps_the_mean():
     model, seen = tiny_model(), []
-    model.encoder.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[2]))
+    model.encoder.stages[0].register_forward_pre_hook(lambda _, arguments: seen.append(arguments[2]))
     noise = torch.tensor([0.05, 0.5])[:, None].expand(2, model.noise_size)
     model.segment(*model.streams(torch.randn(2, 3, 32, 32)), noise)
     kept = 1 / (1 - torch.tensor([0, 1, 2, 3]) / 30)

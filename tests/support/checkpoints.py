@@ -3,7 +3,7 @@
 import torch
 
 from segfast.classes import Classes
-from segfast.models.config import EncoderConfig, ModelConfig
+from segfast.models.config import MitConfig, ModelConfig
 from segfast.models.segmenter import Segmenter
 from tests.support import fill
 
@@ -25,4 +25,4 @@ def small_model(head="segformer", names=("ground", "sky", "box"), encoder=None, 
     sizes = {"widths": (8, 16, 20, 24), "depths": (1, 2, 1, 2), "ffn_ratios": (2, 1, 2, 3), "heads": (1, 2, 2, 3)}
     config = {"near": 2.0} | config if "fusion" in config else config
     classes = names if isinstance(names, Classes) else Classes(tuple(names))
-    return scrambled(Segmenter(ModelConfig(EncoderConfig(**sizes | (encoder or {})), head, 8, classes, **config)))
+    return scrambled(Segmenter(ModelConfig(MitConfig(**sizes | (encoder or {})), head, 8, classes, **config)))

@@ -5,7 +5,7 @@ import json
 import torch
 from safetensors.torch import load_file
 
-from segfast.models import storage
+from segfast.models.weights import storage
 
 MEASURED = ("step_seconds", "peak_memory_gib")
 

@@ -3,7 +3,7 @@ from itertools import count
 
 import pytest
 
-from segfast.models import storage
+from segfast.models.weights import storage
 from tests.support.builders import own_folder, tiny_model, train
 from tests.support.children import Child
 from tests.support.mishaps import few_scenes

@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 
 import segfast as library
 from segfast.data.sampling import Batches
-from segfast.models import storage
+from segfast.models.weights import storage
 from segfast.training import recipes
 from segfast.training.settings import Settings
 from segfast.training.styles import DomainStyle

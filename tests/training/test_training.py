@@ -11,7 +11,7 @@ from segfast import runtime
 from segfast.errors import SegfastError
 from segfast.methods.memcdt import Memcdt
 from segfast.methods.supervised import Supervised
-from segfast.models import storage
+from segfast.models.weights import storage
 from segfast.options import read_options
 from segfast.training import recipes
 from segfast.training.settings import RECIPE_DEFAULTS, Settings

@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from ..errors import SegfastError
+from ...errors import SegfastError
 from . import spellings
 from .spellings import STAGES, EncoderSpelling
 

@@ -7,12 +7,12 @@ from typing import Any
 
 from torch import Tensor
 
-from ..classes import Classes
-from ..tensor_files import TensorFormat
-from .config import EncoderConfig, ModelConfig
-from .segmenter import Segmenter
+from ...classes import Classes
+from ...tensor_files import TensorFormat
+from ..config import MitConfig, ModelConfig
+from ..segmenter import Segmenter
 
-MODEL_FORMAT = TensorFormat("segfast-model", version=2)  # 1 has no conv_norm_eps, and no mmseg head
+MODEL_FORMAT = TensorFormat("segfast-model", version=3)  # 2 has only MiT and no scale; 1 also no conv_norm_eps
 MODEL_NAME = "model.safetensors"
 TRAINING_PREFIX = "training/"  # a checkpoint is a model file with more tensors, under this prefix
 
@@ -25,7 +25,7 @@ def save(model: Segmenter, path: Path, training_state: dict[str, Tensor] | None 
 def read(path: Path) -> tuple[ModelConfig, dict[str, Tensor]]:
     weights, metadata = MODEL_FORMAT.read(path, keep=lambda name: not name.startswith(TRAINING_PREFIX))
     fields = json.loads(metadata["config"], object_hook=lambda fields: {k: _frozen(v) for k, v in fields.items()})
-    nested = {"encoder": EncoderConfig(**fields["encoder"]), "classes": Classes(**fields["classes"])}
+    nested = {"encoder": MitConfig(**fields["encoder"]), "classes": Classes(**fields["classes"])}
     return ModelConfig(**fields | nested), weights
 
 

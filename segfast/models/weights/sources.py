@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from ..errors import SegfastError
+from ...errors import SegfastError
 from .descriptions import CONFIG_NAME, PREPROCESSOR_NAME
 from .storage import MODEL_NAME
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..classes import CITYSCAPES, Classes
-from ..errors import SegfastError
-from ..files import MAX_TEXT_BYTES, read_text
-from .config import EncoderConfig, ModelConfig
+from ...classes import CITYSCAPES, Classes
+from ...errors import SegfastError
+from ...files import MAX_TEXT_BYTES, read_text
+from ..config import MitConfig, ModelConfig
 
 CONFIG_NAME, PREPROCESSOR_NAME = "config.json", "preprocessor_config.json"
 
@@ -27,7 +27,7 @@ _FIXED = {
 
 @dataclass(frozen=True)
 class Description:
-    heads: tuple[int, ...] = EncoderConfig.heads
+    heads: tuple[int, ...] = MitConfig.heads
     classes: Classes | None = None
     mean: tuple[float, ...] = ModelConfig.mean  # in the order of the channels that the weights expect
     std: tuple[float, ...] = ModelConfig.std

@@ -6,13 +6,13 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from ..classes import Classes
-from ..errors import SegfastError
+from ...classes import Classes
+from ...errors import SegfastError
+from ..config import MitConfig, ModelConfig
+from ..segmenter import Segmenter
 from . import checkpoints, descriptions, foreign, sources, storage
-from .config import EncoderConfig, ModelConfig
 from .descriptions import Description
 from .foreign import Weights
-from .segmenter import Segmenter
 from .spellings import STAGES, EncoderSpelling
 
 _STEM = "encoder.stages.0.embed.conv.weight"
@@ -22,7 +22,7 @@ _HEAD_KEYS = {"daformer": "head.direct.conv.weight", "mmseg": "head.project.0.co
 @dataclass(frozen=True)
 class Pretrained:
     name: str
-    encoder: EncoderConfig
+    encoder: MitConfig
     model: ModelConfig | None  # None for an ImageNet encoder, which has no head
     weights: Weights
 
@@ -91,7 +91,7 @@ def read(name: str | Path) -> Pretrained:
     return Pretrained(str(name), encoder, model, weights)
 
 
-def _encoder_config(weights: Weights, spelling: EncoderSpelling, heads: tuple[int, ...]) -> EncoderConfig:
+def _encoder_config(weights: Weights, spelling: EncoderSpelling, heads: tuple[int, ...]) -> MitConfig:
     stages = [f"encoder.stages.{stage}." for stage in range(STAGES)]
     widths = tuple(len(weights[f"{stage}norm.weight"]) for stage in stages)
     hidden = [len(weights[f"{stage}blocks.0.ffn.expand.weight"]) for stage in stages]
@@ -102,7 +102,7 @@ def _encoder_config(weights: Weights, spelling: EncoderSpelling, heads: tuple[in
         raise SegfastError(
             f"has widths {widths}, which do not split into {heads} heads. Keep its config.json beside the weights."
         )
-    return EncoderConfig(
+    return MitConfig(
         widths=widths,
         depths=tuple(
             sum(key.startswith(stage) and key.endswith("ffn_norm.weight") for key in weights) for stage in stages
@@ -115,7 +115,7 @@ def _encoder_config(weights: Weights, spelling: EncoderSpelling, heads: tuple[in
     )
 
 
-def _model_config(encoder: EncoderConfig, weights: Weights, description: Description) -> ModelConfig:
+def _model_config(encoder: MitConfig, weights: Weights, description: Description) -> ModelConfig:
     count, head_width = weights["head.classifier.weight"].shape[:2]
     named = description.classes
     classes = named if named and len(named) == count else Classes.numbered(count)

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from ..errors import SegfastError
+from ...errors import SegfastError
 
 # What mmcv and mmengine pickle. PyTorch lists such names itself, except in files of its older, unzipped format.
 _OPENMMLAB_NAMES = (

@@ -1,0 +1,1 @@
+"""Reading and writing weights: our own files, and other projects'."""
