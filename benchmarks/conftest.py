@@ -14,11 +14,11 @@ if not os.environ.get("SEGFAST_REHEARSE"):
 import pytest
 import torch
 
-import segfast_kernels as sk
 from benchmarks import results, tables
-from benchmarks.sizes import DEVICE, ON_GPU, sized, unless_rehearsing
+from benchmarks.sizes import sized, unless_rehearsing
 from benchmarks.timing import finish, seconds_of, watch_memory
 from segfast import self_check
+from segfast_kernels import backends
 
 SUITES = {"slow": "against compilers", "wide": "on inputs that nothing was tuned on", "tiles": "of a candidate tile"}
 SECONDS_EACH = sized(0.2, 0.3, 0)
@@ -44,8 +44,8 @@ def record(record_property):
     def note(table, case, contender=results.OURS, **figures):
         for name, value in ({"table": table, "case": str(case), "contender": contender} | peak() | figures).items():
             record_property(name, value)
-        if ON_GPU and contender == results.OURS:
-            assert not sk.fallbacks(DEVICE), "a benchmark never falls back"
+        if contender == results.OURS:
+            assert not backends.withheld, "a benchmark never falls back"
 
     with self_check.kept_apart():
         yield note

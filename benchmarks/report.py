@@ -21,6 +21,7 @@ from pathlib import Path
 
 import torch
 
+import segfast_kernels as sk
 from benchmarks import recording, results
 from benchmarks.parts import Run
 from benchmarks.sizes import FUSED
@@ -64,6 +65,7 @@ def main(argv=None):
     name = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
     with recording.editing(path) as report:
         report.runs[name] = {"suite": arguments.suite, "keywords": arguments.k, "commit": commit(), **versions()}
+        report.runs[name] |= {"fallbacks": sk.fallbacks("cuda")} if machine["gpu"] and sk.fallbacks("cuda") else {}
     print(f"{machine['hardware']}, threads: {machine['threads']}. At most {minutes:g} minutes, into {path}", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         run = Run(name, path, ROOT, Path(scratch), environment(scratch, arguments, machine["gpu"]), arguments.k)

@@ -16,7 +16,9 @@ attention = scaled_dot_product_attention
 
 SDPA_BACKENDS = {"sdpa flash": SDPBackend.FLASH_ATTENTION}
 if ON_GPU:
-    SDPA_BACKENDS |= {"sdpa cudnn": SDPBackend.CUDNN_ATTENTION, "sdpa efficient": SDPBackend.EFFICIENT_ATTENTION}
+    from_sm_80 = SDPA_BACKENDS | {"sdpa cudnn": SDPBackend.CUDNN_ATTENTION}
+    SDPA_BACKENDS = from_sm_80 if torch.cuda.get_device_capability() >= (8, 0) else {}
+    SDPA_BACKENDS |= {"sdpa efficient": SDPBackend.EFFICIENT_ATTENTION}
 
 
 def attending(form):

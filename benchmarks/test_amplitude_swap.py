@@ -10,8 +10,9 @@ import segfast_kernels as sk
 from benchmarks import rivals, tuned
 from benchmarks.operands import assert_near
 from benchmarks.results import OURS
-from benchmarks.sizes import DEVICE, unless_rehearsing
+from benchmarks.sizes import DEVICE, ON_GPU, unless_rehearsing
 from benchmarks.timing import input_sets, replayed
+from tests.support.devices import needs_kernel
 
 OPS = {OURS: sk.amplitude_swap, "plain": sk.reference.amplitude_swap, "lean FFT": rivals.amplitude_swap}
 SHAPE = unless_rehearsing((2, 3, 720, 1280), (2, 3, 100, 120))
@@ -20,6 +21,9 @@ OTHER_SHAPES = [(1, 3, 128, 128), (1, 3, 333, 517), (16, 3, 512, 512), (1, 3, 10
 
 
 def time_swap(measure, table, shape, beta, toward, contender):
+    if ON_GPU and contender == OURS:
+        needs_kernel("amplitude swap")
+
     def images(brightest):
         return brightest * (0.5 + torch.rand(shape, device=DEVICE) / 2)
 

@@ -12,6 +12,8 @@ from benchmarks.results import OURS
 from benchmarks.sizes import DEVICE, DTYPE, ON_GPU, TINY, Job, sized, unless_rehearsing, variations
 from benchmarks.timing import input_sets, replayed
 from segfast.models.config import ENCODERS
+from segfast_kernels.dispatch import OPS as OPS_BY_NAME
+from tests.support.devices import needs_kernel
 
 JOB = unless_rehearsing(Job(), TINY)
 OPS = (*BLOCK_OPS, *HEAD_OPS, *LOSS_OPS)
@@ -36,6 +38,8 @@ def compiled(name):
 
 
 def time_op(measure, table, case, name, job, stage, contender):
+    if ON_GPU and contender == OURS:
+        needs_kernel(OPS_BY_NAME[name].backends[0].kernels[0])
     op = getattr(sk if contender == OURS else sk.reference if "plain" in contender else rivals, name)
     op = tuned.compiled(op, afresh=True) if "compiled" in contender else op
     call = call_of(name, job, stage)

@@ -140,7 +140,7 @@ def test_against_peers(measure, agree, encoder, contender):
 
         def step():
             images, labels = (batch[f"source_{name}"].to(DEVICE, non_blocking=True) for name in ("image", "label"))
-            with torch.autocast(DEVICE.type, torch.bfloat16, enabled=FUSED.precision != "fp32"):
+            with FUSED.autocast():
                 logits = model(normalise(images))
             loss = cross_entropy(interpolate(logits.float(), labels.shape[1:], mode="bilinear"), labels.long())
             optimiser.zero_grad()

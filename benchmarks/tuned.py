@@ -1,10 +1,11 @@
 """Tuned PyTorch: the authors' branch order on the best attention, compiled, and on a GPU captured as one graph.
 
-It keeps segfast's stepper, and so also has channels-last maps, weights cast once a step, and fused AdamW.
+It keeps segfast's stepper, and so also has channels-last maps, weights cast once a step, and fused AdamW. Unlike
+segfast, it may round fp32 convolutions to TF32.
 """
 
 import tempfile
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -23,6 +24,7 @@ from segfast.models.config import ENCODERS
 from segfast.models.encoders.transformer import Block
 from segfast.models.heads import Head
 from segfast.models.segmenter import Segmenter
+from segfast.runtime import Runtime
 
 
 class OnRivals(Segmenter):
@@ -52,7 +54,8 @@ def tuning(stepper, job):
         for context in (
             rivals.attending(best_attention(job)),
             mock.patch.multiple(rivals, **{name: compiled(getattr(rivals, name)) for name in LOSS_OPS}),
-            torch.backends.cudnn.flags(enabled=True, benchmark=True),
+            torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=True),
+            mock.patch.object(Runtime, "arithmetic", nullcontext),
             torch._dynamo.config.patch(recompile_limit=128),
             torch._functorch.config.patch(donated_buffer=False),  # the authors go back through one graph twice
         ):

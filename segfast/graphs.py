@@ -1,22 +1,24 @@
-"""CUDA graphs and side streams. A function here maps named tensors to named tensors, and reads none on the host."""
+"""CUDA graphs. A function here maps named tensors to named tensors, and reads none on the host."""
 
-import functools
+import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import TypeVar
+from contextlib import contextmanager, suppress
 
 import torch
 from torch import Tensor
 
 from segfast_kernels import backends
 
-T = TypeVar("T")
+from .streams import MAIN, Lease
+
 Tensors = dict[str, Tensor]
 Function = Callable[[Tensors], Tensors]
 
 NAME = "CUDA graph"  # among the things that the self-check can withhold
 WARM_UP_CALLS = 2  # the first compiles kernels and lets the libraries choose theirs
 FIRST_PATIENCE = 4  # calls in a row of one shape before inference records it
+
+_voided: list[torch.cuda.CUDAGraph] = []  # PyTorch's allocator of pinned memory still points to these
 
 
 def can_record(device: torch.device) -> bool:
@@ -25,19 +27,62 @@ def can_record(device: torch.device) -> bool:
 
 def record(work: Callable[[], Tensors], device: torch.device) -> tuple[Callable[[], None], Tensors]:
     """A function that repeats `work`'s launches on the same memory, and the tensors that they write."""
-    with torch.cuda.device(device):
-        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-        stream.wait_stream(torch.cuda.current_stream())
+    lease, graph, pool = Lease(), torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle()
+    stream, caller = lease.stream(device, MAIN), torch.cuda.current_stream(device)
+    stream.wait_stream(caller)
+    with torch.cuda.device(device), torch.cuda.stream(stream), lease.in_use():
         try:
-            with torch.cuda.stream(stream):
-                for _ in range(WARM_UP_CALLS):
-                    work()
+            for _ in range(WARM_UP_CALLS):
+                work()
         finally:
-            torch.cuda.current_stream().wait_stream(stream)
+            torch.cuda.synchronize()
+        torch.cuda.empty_cache()  # a graph's pool cannot draw on the cache
         # Other threads may go on calling CUDA: a loader's pins memory, and NCCL's polls events.
-        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        graph.capture_begin(pool, capture_error_mode="thread_local")
+        try:
             outputs = work()
-    return graph.replay, outputs
+            graph.capture_end()
+        except BaseException:
+            _abandon(graph, pool, lease)
+            raise
+
+    def replay(_held: Lease = lease) -> None:
+        graph.replay()
+
+    return replay, outputs
+
+
+def _abandon(graph: torch.cuda.CUDAGraph, pool: tuple[int, int], lease: Lease) -> None:
+    """End a failed capture, so that its own error is the one raised, and the process can go on without a graph."""
+    main = torch.cuda.current_stream()
+    with warnings.catch_warnings(action="ignore"):  # PyTorch warns of an empty graph
+        with suppress(RuntimeError):
+            for stream in lease.streams.values():  # or the capture would end in "unjoined work"
+                with torch.cuda.stream(stream):
+                    is_forked = stream != main and torch.cuda.is_current_stream_capturing()
+                if is_forked:
+                    main.wait_stream(stream)
+        with suppress(RuntimeError):
+            graph.capture_end()
+            return
+        # CUDA had voided the capture. torch 2.11 then leaves its allocator and its generator capturing.
+        _voided.append(graph)
+        with suppress(RuntimeError):
+            torch._C._cuda_endAllocateToPool(main.device_index, pool)
+            torch._C._cuda_releasePool(main.device_index, pool)
+        empty = torch.cuda.CUDAGraph()
+        empty.capture_begin(capture_error_mode="thread_local")
+        empty.capture_end()
+
+
+def seconds_of(replay: Callable[[], None], device: torch.device) -> float:
+    """By the GPU's own clock."""
+    stream = torch.cuda.current_stream(device)
+    start = stream.record_event(torch.cuda.Event(enable_timing=True))
+    replay()
+    end = stream.record_event(torch.cuda.Event(enable_timing=True))
+    end.synchronize()
+    return start.elapsed_time(end) / 1000
 
 
 @contextmanager
@@ -87,28 +132,3 @@ class Replayed:
             self.graphs.clear()
             self.graphs[shapes], self.patience = Captured(self.function, inputs, device), 2 * self.patience
         return {name: value.clone() for name, value in self.graphs[shapes](inputs).items()}
-
-
-def aside(work: Callable[[], T], device: torch.device, lane: int | None) -> Callable[[], T]:
-    """Start `work` on a GPU's side stream number `lane`, or else do it now. Call the result to wait for its value.
-
-    The result holds `work`, and through it the tensors that the side stream reads. Keep it until it has been called.
-    """
-    if lane is None or device.type != "cuda":
-        value = work()
-        return lambda: value
-    stream = _side_stream(device, lane)
-    stream.wait_stream(torch.cuda.current_stream(device))
-    with torch.cuda.stream(stream):
-        value = work()
-
-    def joined(_held: object = work) -> T:
-        torch.cuda.current_stream(device).wait_stream(stream)
-        return value
-
-    return joined
-
-
-@functools.cache
-def _side_stream(device: torch.device, lane: int) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)

@@ -1,6 +1,9 @@
 """Where, and in what precision, a command computes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -18,6 +21,20 @@ class Runtime:
         half = self.precision != "fp32"
         # Cached casts would outlive a backward pass, and cannot be captured in a graph.
         return torch.autocast(self.device.type, DTYPES[self.precision] if half else None, half, cache_enabled=False)
+
+    @contextmanager
+    def arithmetic(self) -> Iterator[None]:
+        """Makes fp32 true. From sm_80 on, PyTorch would round a convolution's operands to TF32's 10 bits."""
+        cudnn: Any = torch.backends.cudnn
+        libraries = (cudnn, cudnn.conv), (torch.backends.cuda.matmul,) * 2
+        rounding: list[Any] = [library for library, operator in libraries if operator.fp32_precision == "tf32"]
+        try:
+            for library in rounding:
+                library.allow_tf32 = self.precision != "fp32"
+            yield
+        finally:
+            for library in rounding:
+                library.allow_tf32 = True
 
     def __str__(self) -> str:
         return f"{device_name(self.device)} in {self.precision}"

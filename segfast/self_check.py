@@ -7,22 +7,21 @@ import os
 import platform
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import asdict, dataclass, field
 from importlib import metadata
 from pathlib import Path
 
 import torch
-from torch import nn
 
 import segfast_kernels as sk
 from segfast_kernels import backends
-from segfast_kernels.checking import CheckedOps, describe
+from segfast_kernels.checking import Check, describe
 
-from . import graphs
+from . import graphs, race
 from .console import messages
 from .errors import SegfastError
 from .files import default_cache, read_text, replacing
-from .models.segmenter import Segmenter
 from .runtime import device_name
 
 REPLAY_TOLERANCE = 0.02  # both run the same kernels, but cuDNN and cuBLAS may add in another order each time
@@ -43,24 +42,47 @@ def versions(device: torch.device) -> dict[str, str]:
     return found | {"source": _source_digest(), "Python": platform.python_version(), "system": platform.platform()}
 
 
+@dataclass
+class Findings:
+    failures: Failures = field(default_factory=dict)
+    speedups: dict[str, float] = field(default_factory=dict)  # of each kernel that raced, over its PyTorch form
+
+    @property
+    def outpaced(self) -> dict[str, str]:
+        slower = {name: 1 / speedup for name, speedup in self.speedups.items() if speedup < race.TIE}
+        return {name: f"PyTorch was {ratio:.2f} times as fast at these shapes" for name, ratio in slower.items()}
+
+
 class Verdict:
-    """On one job, such as a recipe at its shapes. Failures that are remembered take effect at once."""
+    """On one job, such as a recipe at its shapes. Findings that are remembered take effect at once."""
 
     def __init__(self, job: str, device: torch.device) -> None:
-        self.subject = {"job": job, "withheld": sorted(backends.fallbacks(device)), **versions(device)}
+        # A timing differs from run to run, and whatever it decides would too.
+        self.races = graphs.can_record(device) and not (_is_strict() or torch.are_deterministic_algorithms_enabled())
+        self.subject = {"job": job, "races": self.races, "withheld": sorted(backends.fallbacks(device))}
+        self.subject |= versions(device)
         digest = hashlib.sha256(json.dumps(self.subject).encode()).hexdigest()[:16]
         self.path = _folder() / f"{digest}.json"
-        self.failures: Failures = {}
-        self.is_known = False
-        with suppress(OSError, ValueError, KeyError):
+        self.findings, self.is_known = Findings(), False
+        with suppress(OSError, ValueError, KeyError, TypeError):
             if not _is_strict():
                 remembered = json.loads(read_text(self.path))
-                self.failures, self.is_known = remembered["failures"], remembered["finished"]
-        backends.withheld.update(self.failures)
+                self.adopt(Findings(**remembered["findings"]))
+                self.is_known = remembered["finished"]
+
+    @property
+    def failures(self) -> Failures:
+        return self.findings.failures
+
+    def adopt(self, other: Findings) -> None:
+        """Of two timings the worse counts, so ranks that adopt each other's findings agree."""
+        own = self.findings
+        own.failures |= other.failures
+        own.speedups |= {name: min(ratio, own.speedups.get(name, ratio)) for name, ratio in other.speedups.items()}
+        backends.withheld.update(own.outpaced | own.failures)
 
     def fail(self, failures: Failures) -> None:
-        self.failures |= failures
-        backends.withheld.update(failures)
+        self.adopt(Findings(failures))
 
     @contextmanager
     def being_found(self) -> Iterator[None]:
@@ -78,17 +100,17 @@ class Verdict:
         finally:
             self._remember()
 
-    def try_kernels(self, owner: nn.Module, work: Callable[[], object], gradients: bool) -> None:
-        """Each op that `work` has a model in `owner` call is first compared with its definition."""
-        ops, models = CheckedOps(gradients), [each for each in owner.modules() if isinstance(each, Segmenter)]
+    def try_kernels(self, work: Callable[[], object], gradients: bool) -> None:
+        """Each kernel that `work` calls is first compared with its definition. Those that pass then race PyTorch."""
+        check = Check(gradients)
         try:
-            for model in models:
-                model.checked_ops = ops
-            work()
+            with check.watching():
+                work()
         finally:
-            for model in models:
-                model.checked_ops = None
-            self.fail(ops.failures)
+            self.fail(check.failures)
+        if self.races:
+            with self.trying_the_graph():
+                self.adopt(Findings(speedups=race.speedups(check)))
 
     @contextmanager
     def trying_the_graph(self) -> Iterator[None]:
@@ -113,27 +135,26 @@ class Verdict:
             if _is_strict():
                 raise SegfastError(f"Failed the self-check: {found}.")
             messages.print(f"Failed the self-check, so plain PyTorch takes over: {found}. `segfast check` tries again.")
+        if speedups := self.findings.speedups:
+            ratios = ", ".join(f"{name} {ratio:.2f}×" for name, ratio in speedups.items())
+            losers = f" PyTorch takes over: {', '.join(self.findings.outpaced)}." if self.findings.outpaced else ""
+            messages.print(f"Speed of the kernels over PyTorch at these shapes: {ratios}.{losers}")
 
     def _remember(self) -> None:
         with suppress(OSError):  # a cache that cannot be written only costs the check's seconds again
             self.path.parent.mkdir(parents=True, exist_ok=True)
+            outcome = {"findings": asdict(self.findings), "finished": self.is_known}
             with replacing(self.path) as partial:
-                partial.write_text(json.dumps(self.subject | {"failures": self.failures, "finished": self.is_known}))
+                partial.write_text(json.dumps(self.subject | outcome))
 
 
 def forget() -> None:
     shutil.rmtree(_folder(), ignore_errors=True)
 
 
-@contextmanager
-def kept_apart() -> Iterator[None]:
+def kept_apart() -> AbstractContextManager[None]:
     """What is withheld inside is not outside, where another job has had its own check."""
-    before = dict(backends.withheld)
-    try:
-        yield
-    finally:
-        backends.withheld.clear()
-        backends.withheld.update(before)
+    return backends.withholding({})
 
 
 def paths(device: torch.device) -> dict[str, str | None]:

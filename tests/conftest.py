@@ -17,6 +17,7 @@ os.environ.pop("TRITON_INTERPRET", None)
 from segfast import graphs  # noqa: E402
 from segfast_kernels import backends  # noqa: E402  (reads TRITON_INTERPRET)
 from tests.support import emulated_graphs  # noqa: E402
+from tests.support.devices import needs_kernel  # noqa: E402
 
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"
@@ -66,11 +67,16 @@ def graph_device(monkeypatch):
 def kernel_device(monkeypatch):
     """The device on which the Triton ops run their kernels. Fresh memory there is full of NaN."""
     monkeypatch.setattr(backends, "_INTERPRETED", not HAS_GPU)
-    new_empty = torch.Tensor.new_empty
+    if HAS_GPU:
+        needs_kernel("attention")
 
-    def poisoned(self, *args, **kwargs):
-        fresh = new_empty(self, *args, **kwargs)
-        return fresh.fill_(torch.nan) if fresh.is_floating_point() else fresh
+    def poisoning(allocate):
+        def poisoned(self, *args, **kwargs):
+            fresh = allocate(self, *args, **kwargs)
+            return fresh.fill_(torch.nan) if fresh.is_floating_point() else fresh
 
-    monkeypatch.setattr(torch.Tensor, "new_empty", poisoned)
+        return poisoned
+
+    for name in ("new_empty", "new_empty_strided"):
+        monkeypatch.setattr(torch.Tensor, name, poisoning(getattr(torch.Tensor, name)))
     return torch.device("cuda" if HAS_GPU else "cpu")

@@ -6,9 +6,11 @@ from .amplitude_swap.style import Style
 from .attention.ops import attention, cross_domain_attention, key_swap_attention, self_cross_attention, split_heads
 from .backends import fallbacks
 from .batch_norm.ops import batch_norm_relu
+from .deferral import deferred_gradients
 from .depthwise.ops import depthwise_gelu, depthwise_norm_relu
 from .layer_norm.ops import add_layer_norm, layer_norm
 from .losses.ops import upsampled_argmax, upsampled_confidence, upsampled_cross_entropy, upsampled_entropy
+from .products.ops import convolution, linear, split_bias
 from .resize.ops import upsampled_cat, upsampled_sum
 
 __all__ = [
@@ -18,14 +20,18 @@ __all__ = [
     "amplitude_swap",
     "attention",
     "batch_norm_relu",
+    "convolution",
     "cross_domain_attention",
+    "deferred_gradients",
     "depthwise_gelu",
     "depthwise_norm_relu",
     "fallbacks",
     "key_swap_attention",
     "layer_norm",
+    "linear",
     "reference",
     "self_cross_attention",
+    "split_bias",
     "split_heads",
     "upsampled_argmax",
     "upsampled_cat",

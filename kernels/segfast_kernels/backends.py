@@ -5,6 +5,8 @@ import functools
 import importlib.util
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -22,6 +24,7 @@ NOT_NVIDIA = "the device is not an NVIDIA GPU"
 TRITON_OPS = ("attention", "layer norm", "depthwise", "batch norm", "resize", "losses")
 KERNELS = (*TRITON_OPS, "amplitude swap")
 TRITON_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+CUDA_DTYPES = (*TRITON_DTYPES, torch.uint8)  # in the order of csrc's Dtype
 
 withheld: dict[str, str] = {}  # ops that this process runs in PyTorch whatever the device, each with the reason
 
@@ -33,9 +36,33 @@ def fallbacks(device: torch.device | str) -> dict[str, str]:
     return withheld | {op: reason for op, reason in obstacles.items() if reason}
 
 
-def runs_triton(op: str, tensor: Tensor) -> bool:
-    usable = op not in withheld and triton_obstacle(tensor.device) is None
+@contextmanager
+def withholding(reasons: dict[str, str]) -> Iterator[None]:
+    """These are withheld inside. Neither they, nor any that are withheld meanwhile, stay so afterwards."""
+    before = dict(withheld)
+    withheld.update(reasons)
+    try:
+        yield
+    finally:
+        withheld.clear()
+        withheld.update(before)
+
+
+def runs(kernel: str, tensor: Tensor) -> bool:
+    return runs_triton(kernel, tensor) if kernel in TRITON_OPS else _runs_cuda(kernel, tensor.device, tensor.dtype)
+
+
+def runs_triton(kernel: str, tensor: Tensor) -> bool:
+    usable = kernel not in withheld and triton_obstacle(tensor.device) is None
     return usable and tensor.dtype in TRITON_DTYPES and tensor.numel() > 0
+
+
+def _runs_cuda(kernel: str, device: torch.device, dtype: torch.dtype) -> bool:
+    return kernel not in withheld and dtype in CUDA_DTYPES and library_obstacle(device) is None
+
+
+# torch.compile cannot trace ctypes. This is torch.compiler.assume_constant_result, without its slow import.
+_runs_cuda._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def architecture(device: torch.device) -> str:

@@ -2,35 +2,21 @@
 
 import copy
 import functools
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from types import ModuleType
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-import segfast_kernels
-
-from . import backends, reference
+from . import backends, dispatch
 from .amplitude_swap.style import Style
+from .dispatch import Op
 
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+Arguments = tuple[Any, ...]
 
-# The kernels that each op launches, by the names that `fallbacks` gives them.
-KERNELS_OF = {
-    **dict.fromkeys(["attention", "key_swap_attention"], ("attention",)),
-    **dict.fromkeys(["self_cross_attention", "cross_domain_attention"], ("attention",)),
-    **dict.fromkeys(["layer_norm", "add_layer_norm"], ("layer norm",)),
-    "depthwise_gelu": ("depthwise",),
-    "depthwise_norm_relu": ("depthwise", "batch norm"),
-    "batch_norm_relu": ("batch norm",),
-    **dict.fromkeys(["upsampled_sum", "upsampled_cat"], ("resize",)),
-    **dict.fromkeys(["upsampled_cross_entropy", "upsampled_entropy"], ("losses",)),
-    **dict.fromkeys(["upsampled_confidence", "upsampled_argmax"], ("losses",)),
-    "amplitude_swap": ("amplitude swap",),
-}
 # The worst element's error, as a share of the largest element. Rounding makes about a tenth of this.
 TOLERANCES = {torch.bfloat16: 0.04, torch.float16: 0.005, torch.float32: 0.001}
 PLAIN_ERRORS = 4  # or this many times the definition's own error in that dtype, for sums that nearly cancel
@@ -38,33 +24,49 @@ TIED_SHARE = 0.001  # of pixels, whose two best classes may be too close to call
 LOSS_SCALE = 1024.0  # keeps a mean's gradients within fp16's range
 
 
-class CheckedOps(ModuleType):
-    """Stands in for segfast_kernels, and tries each kernel before its first call at each layout.
+class Check:
+    """Tries each kernel before its first call at each layout, and notes the calls.
 
     A kernel that is wrong, or cannot compile, goes into `backends.withheld`: its ops run in PyTorch from then on.
     """
 
     def __init__(self, gradients: bool = True) -> None:
-        super().__init__("checked segfast_kernels")
         self.gradients = gradients
-        self.layouts: set[str] = set()
+        self.examples: dict[str, tuple[Op[Any], Arguments]] = {}  # the first call at each layout
+        self.calls: Counter[str] = Counter()
         self.failures: dict[str, str] = {}
 
-    def __getattr__(self, name: str) -> Any:
-        return functools.partial(self._call, name) if name in KERNELS_OF else getattr(segfast_kernels, name)
+    @contextmanager
+    def watching(self) -> Iterator["Check"]:
+        with _watched_by(self._see):
+            yield self
 
-    def _call(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        described = tree_map_only(Tensor, lambda x: (x.shape, x.stride(), x.dtype), (name, args, kwargs))
-        if (layout := repr(tree_map_only(nn.Module, lambda norm: norm.training, described))) not in self.layouts:
-            self.layouts.add(layout)
-            first = tree_leaves(args)[0]
-            for kernel in KERNELS_OF[name]:
-                if kernel not in backends.fallbacks(first.device):
-                    # The swap serves augmentation, and its kernel has no backward.
-                    if not (fault := _fault(name, (args, kwargs), self.gradients and name != "amplitude_swap")):
-                        break
-                    backends.withheld[kernel] = self.failures[kernel] = f"{name} at {tuple(first.shape)} {fault}"
-        return getattr(segfast_kernels, name)(*args, **kwargs)
+    def takes_gradients(self, op: Op[Any]) -> bool:
+        return self.gradients and "amplitude" not in op.name  # it serves augmentation, and its kernel has no backward
+
+    def _see(self, op: Op[Any], arguments: Arguments) -> None:
+        if not op.choose(arguments).kernels:
+            return
+        described = tree_map_only(Tensor, lambda x: (x.shape, x.stride(), x.dtype), (op.name, arguments))
+        layout = repr(tree_map_only(nn.Module, lambda norm: norm.training, described))
+        self.calls[layout] += 1
+        if layout in self.examples:
+            return
+        self.examples[layout], shape = (op, arguments), tuple(tree_leaves(arguments)[0].shape)
+        with _watched_by(None):
+            while (kernels := op.choose(arguments).kernels) and (
+                fault := _fault(op, arguments, self.takes_gradients(op))
+            ):
+                backends.withheld[kernels[0]] = self.failures[kernels[0]] = f"{op.name} at {shape} {fault}"
+
+
+@contextmanager
+def _watched_by(watcher: Callable[[Op[Any], Arguments], None] | None) -> Iterator[None]:
+    before, dispatch.watcher = dispatch.watcher, watcher
+    try:
+        yield
+    finally:
+        dispatch.watcher = before
 
 
 def describe(error: Exception) -> str:
@@ -74,7 +76,7 @@ def describe(error: Exception) -> str:
 
 
 @torch.enable_grad()
-def _fault(name: str, arguments: Arguments, gradients: bool) -> str | None:
+def _fault(op: Op[Any], arguments: Arguments, gradients: bool) -> str | None:
     """How the op departs from its definition, if it does, on seeded random values in the arguments' layouts."""
     device = tree_leaves(arguments)[0].device
     random = functools.partial(_random_like, generator=torch.Generator(device).manual_seed(0))
@@ -87,9 +89,9 @@ def _fault(name: str, arguments: Arguments, gradients: bool) -> str | None:
             return value.to(where, wide if isinstance(value, nn.Module) or value.is_floating_point() else None)
 
         calls = ours, *_ = (
-            _Call(getattr(segfast_kernels, name), arguments, gradients, lambda value: value),
-            _Call(getattr(reference, name), arguments, gradients, lambda value: value.to(where)),
-            _Call(getattr(reference, name), arguments, gradients, widened),
+            Call(op, arguments, gradients),
+            Call(op.definition, arguments, gradients, lambda value: value.to(where)),
+            Call(op.definition, arguments, gradients, widened),
         )
         found = [call.outputs + call.state for call in calls]
         if ours.outputs[-1].requires_grad:
@@ -109,11 +111,11 @@ def _fault(name: str, arguments: Arguments, gradients: bool) -> str | None:
         return f"raised {describe(error)}"
 
 
-class _Call:
+class Call:
     """An op, run on its own copies of the arguments."""
 
     def __init__(
-        self, op: Callable[..., Any], arguments: Arguments, gradients: bool, change: Callable[..., Any]
+        self, op: Callable[..., Any], arguments: Arguments, gradients: bool, change: Callable[..., Any] = lambda x: x
     ) -> None:
         self.inputs: list[Tensor] = []
         self.state: list[Tensor] = []
@@ -128,8 +130,7 @@ class _Call:
                 self.inputs += [value.requires_grad_()] if gradients and value.is_floating_point() else []
             return value
 
-        args, kwargs = tree_map(own, arguments)
-        self.outputs: list[Tensor] = tree_leaves(op(*args, **kwargs))
+        self.outputs: list[Tensor] = tree_leaves(op(*tree_map(own, arguments)))
 
     def gradients(self, upstream: list[Tensor]) -> tuple[Tensor, ...]:
         upstream = [each.to(out) for each, out in zip(upstream, self.outputs, strict=True)]

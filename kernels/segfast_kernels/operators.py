@@ -1,5 +1,6 @@
 """Kernels as PyTorch operators, which torch.compile and fake tensors can see through."""
 
+import functools
 import importlib
 from collections.abc import Callable
 from typing import Any
@@ -8,23 +9,38 @@ import torch
 from torch import Tensor
 
 
-def define(schema: str, allocate: Callable[..., Any], family: str) -> Callable[..., Any]:
-    """The operator's outputs are `allocate(*arguments)`, and the launcher of its name in `family`.kernel fills them.
+def define(schema: str, allocate: Callable[..., Any], body: str | Callable[..., Any]) -> Callable[..., Any]:
+    """An operator whose outputs are like `allocate(*arguments)`. Its tensors keep their strides under torch.compile.
 
-    Its tensors keep the strides that the caller gave them, under torch.compile too.
+    `body` is a function, or a package whose `kernel` module has a launcher of the operator's name. A launcher takes
+    the arguments and then the outputs, which it fills.
     """
     name, _, signature = schema.partition("(")
 
-    def run(*arguments: Any) -> Any:
-        kernel = importlib.import_module(f"{family}.kernel")  # Triton may be absent, and is slow to import
+    def launch(*arguments: Any) -> Any:
         outputs = allocate(*arguments)
-        getattr(kernel, name)(*arguments, *(outputs if isinstance(outputs, tuple) else [outputs]))
+        getattr(_kernels_of(body), name)(*arguments, *(outputs if isinstance(outputs, tuple) else [outputs]))
         return outputs
 
+    run = launch if isinstance(body, str) else body
     torch.library.define(f"segfast::{name}", f"({signature}", tags=[torch.Tag.needs_exact_strides])
-    torch.library.impl(f"segfast::{name}", ("cpu", "cuda"), run)
+    torch.library.impl(f"segfast::{name}", "default", run)
     torch.library.register_fake(f"segfast::{name}", allocate)
-    return getattr(torch.ops.segfast, name).default
+    if name.endswith("_backward"):
+        torch.library.register_autograd(f"segfast::{name}", _no_second_derivative)
+    operator = getattr(torch.ops.segfast, name).default
+
+    def call(*arguments: Any) -> Any:
+        return (operator if _is_observed(arguments[0]) else run)(*arguments)
+
+    return call
+
+
+def apply(function: type[torch.autograd.Function], *arguments: Any) -> Any:
+    """`function.apply`, which takes as long as a launch even where no gradient is being recorded."""
+    if torch.is_grad_enabled() or torch.compiler.is_compiling():
+        return function.apply(*arguments)
+    return function.forward(torch.autograd.function.FunctionCtx(), *arguments)
 
 
 def dense(tensor: Tensor | None) -> Tensor | None:
@@ -34,3 +50,21 @@ def dense(tensor: Tensor | None) -> Tensor | None:
 def wanted(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
     """Autograd refuses a gradient for an optional argument that was left out."""
     return tuple(gradient if needed else None for gradient, needed in zip(gradients, ctx.needs_input_grad, strict=True))
+
+
+def _is_observed(first: Tensor | list[Tensor]) -> bool:
+    """Whether a compiler, a mode, a subclass or autograd must see the call. If not, the dispatcher only costs time."""
+    if torch.compiler.is_compiling() or torch.is_grad_enabled() or torch._C._len_torch_dispatch_stack():
+        return True
+    first = first[0] if isinstance(first, list) else first
+    is_traced = torch._C._is_tracing() or torch._C._are_functorch_transforms_active()
+    return is_traced or type(first) is not Tensor or first.is_meta
+
+
+@functools.cache
+def _kernels_of(package: str) -> Any:
+    return importlib.import_module(f"{package}.kernel")  # Triton may be absent, and is slow to import
+
+
+def _no_second_derivative(*_: object) -> None:
+    raise NotImplementedError("the fused ops have no second derivative: use segfast_kernels.reference")

@@ -12,6 +12,7 @@ from .batch_norm.reference import batch_norm_relu
 from .depthwise.reference import depthwise_gelu, depthwise_norm_relu
 from .layer_norm.reference import add_layer_norm, layer_norm
 from .losses.reference import upsampled_argmax, upsampled_confidence, upsampled_cross_entropy, upsampled_entropy
+from .products.reference import convolution, linear, split_bias
 from .resize.reference import upsampled_cat, upsampled_sum
 
 __all__ = [
@@ -20,12 +21,15 @@ __all__ = [
     "amplitude_swap",
     "attention",
     "batch_norm_relu",
+    "convolution",
     "cross_domain_attention",
     "depthwise_gelu",
     "depthwise_norm_relu",
     "key_swap_attention",
     "layer_norm",
+    "linear",
     "self_cross_attention",
+    "split_bias",
     "split_heads",
     "upsampled_argmax",
     "upsampled_cat",

@@ -81,7 +81,7 @@ def _try_out(model: Segmenter, runtime: Runtime) -> None:
         forward = partial(_forward, model, False)
         first, second = (_noise(model.config.takes_depth, runtime.device, seed) for seed in (1, 2))
         with verdict.being_found():
-            verdict.try_kernels(model, lambda: model.ops.upsampled_argmax(forward(first)["logits"], TRIAL_SIZE), False)
+            verdict.try_kernels(lambda: model.ops.upsampled_argmax(forward(first)["logits"], TRIAL_SIZE), False)
             if graphs.can_record(runtime.device):
                 with verdict.trying_the_graph():
                     verdict.compare_replay(graphs.Captured(forward, first, runtime.device)(second), forward(second))

@@ -6,9 +6,9 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from ..graphs import aside
 from ..models.branches import Branches, SourceAndTarget
 from ..models.segmenter import Segmenter
+from ..streams import aside
 from . import augment
 from .losses import feature_distance
 from .method import Backward, Method, Tensors, with_total

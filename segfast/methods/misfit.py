@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from ..classes import IGNORE
-from ..graphs import aside
 from ..models.segmenter import Segmenter
+from ..streams import aside
 from .augment import distort
 from .method import Backward, Tensors, with_total
 from .supervised import DistortedInput

@@ -5,21 +5,20 @@ from types import ModuleType
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
 from segfast_kernels import autocast
 
 from .config import ModelConfig
 from .initialisation import draw_normal, fan_out_std
+from .layers import Linear
 
 DILATIONS = (6, 12, 18)
-STAGES = 4
 
 
-def convolve(conv: nn.Conv2d, x: Tensor) -> Tensor:
+def convolve(conv: nn.Conv2d, x: Tensor, ops: ModuleType) -> Tensor:
     if conv.kernel_size == (1, 1):
-        return linear(x, conv.weight.flatten(1), conv.bias)
-    return conv(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)  # both are views
+        return ops.linear(x, conv.weight, conv.bias)
+    return ops.convolution(x, conv.weight, conv.bias, conv.stride[0], conv.padding[0])
 
 
 class ConvNormRelu(nn.Module):
@@ -32,28 +31,30 @@ class ConvNormRelu(nn.Module):
     def forward(self, x: Tensor, ops: ModuleType, scale: Tensor | None = None) -> Tensor:
         if self.conv.groups > 1:
             return ops.depthwise_norm_relu(x, self.conv.weight, self.conv.dilation[0], self.norm)
-        return ops.batch_norm_relu(convolve(self.conv, x), self.norm, scale)
+        return ops.batch_norm_relu(convolve(self.conv, x, ops), self.norm, scale)
 
-    def through_stages(self, project: nn.ModuleList, features: Sequence[Tensor]) -> list[Tensor]:
+    def by_stage(self, stages: int) -> Sequence[Tensor]:
+        """The parts of this 1×1 convolution's weight that read each stage's channels."""
+        return self.conv.weight.flatten(1).chunk(stages, 1)
+
+    def through_stages(self, project: nn.ModuleList, features: Sequence[Tensor], ops: ModuleType) -> list[Tensor]:
         """Maps whose upsampled sum is this 1×1 convolution of the projected, upsampled, concatenated features.
 
         A per-pixel linear map commutes with resizing, so each stage's two maps become one, at the stage's own size.
         """
         maps = []
-        for layer, mixer, feature in zip(project, self.conv.weight.flatten(1).chunk(STAGES, 1), features, strict=True):
+        for layer, mixer, feature in zip(project, self.by_stage(len(features)), features, strict=True):
             assert isinstance(layer, nn.Linear)
             with autocast.suspended(feature.device):
                 weight, bias = mixer @ layer.weight, mixer @ layer.bias
-            maps.append(linear(feature, weight, bias))
+            maps.append(ops.linear(feature, weight, bias))
         return maps
 
 
 class Head(nn.Module):
     """Project each stage, resize to stride 4, merge, drop channels, classify. With `fold`, at less cost."""
 
-    def __init__(
-        self, config: ModelConfig, fold: bool, projection: Callable[[int, int], nn.Module] = nn.Linear
-    ) -> None:
+    def __init__(self, config: ModelConfig, fold: bool, projection: Callable[[int, int], nn.Module] = Linear) -> None:
         super().__init__()
         self.fold = fold
         self.project = nn.ModuleList(projection(width, config.head_width) for width in config.encoder.widths)
@@ -65,14 +66,14 @@ class Head(nn.Module):
 
         The parts are merged in turn, so that BatchNorm has each one's own statistics.
         """
-        maps = self.embed(features)
+        maps = self.embed(features, ops)
         parts = zip(*(each.chunk(len(scales)) for each in maps), strict=True) if len(scales) > 1 else [maps]
         merged = (self.merge(part, ops, scale) for part, scale in zip(parts, scales, strict=True))
-        return [convolve(self.classifier, each).permute(0, 3, 1, 2) for each in merged]
+        return [convolve(self.classifier, each, ops).permute(0, 3, 1, 2) for each in merged]
 
-    def embed(self, features: Sequence[Tensor]) -> list[Tensor]:
+    def embed(self, features: Sequence[Tensor], ops: ModuleType) -> list[Tensor]:
         """What comes before any BatchNorm, and so serves every part at once."""
-        return [project(feature) for project, feature in zip(self.project, features, strict=True)]
+        return [project(feature, ops) for project, feature in zip(self.project, features, strict=True)]
 
     def merge(self, maps: Sequence[Tensor], ops: ModuleType, scale: Tensor | None) -> Tensor:
         raise NotImplementedError
@@ -81,10 +82,10 @@ class Head(nn.Module):
 class SegformerHead(Head):
     def __init__(self, config: ModelConfig, fold: bool) -> None:
         super().__init__(config, fold)
-        self.fuse = ConvNormRelu(STAGES * config.head_width, config.head_width)
+        self.fuse = ConvNormRelu(len(self.project) * config.head_width, config.head_width)
 
-    def embed(self, features: Sequence[Tensor]) -> list[Tensor]:
-        return self.fuse.through_stages(self.project, features) if self.fold else super().embed(features)
+    def embed(self, features: Sequence[Tensor], ops: ModuleType) -> list[Tensor]:
+        return self.fuse.through_stages(self.project, features, ops) if self.fold else super().embed(features, ops)
 
     def merge(self, maps: Sequence[Tensor], ops: ModuleType, scale: Tensor | None) -> Tensor:
         if self.fold:
@@ -97,33 +98,35 @@ class MmsegHead(Head):
 
     def __init__(self, config: ModelConfig, fold: bool) -> None:
         super().__init__(config, fold, ConvNormRelu)
-        self.fuse = ConvNormRelu(STAGES * config.head_width, config.head_width)
+        self.fuse = ConvNormRelu(len(self.project) * config.head_width, config.head_width)
 
-    def embed(self, features: Sequence[Tensor]) -> list[Tensor]:
+    def embed(self, features: Sequence[Tensor], ops: ModuleType) -> list[Tensor]:
         return list(features)
 
     def merge(self, maps: Sequence[Tensor], ops: ModuleType, scale: Tensor | None) -> Tensor:
         maps = [project(each, ops) for project, each in zip(self.project, maps, strict=True)]
         if not self.fold:
             return self.fuse(ops.upsampled_cat(maps), ops, scale)
-        mixed = list(map(linear, maps, self.fuse.conv.weight.flatten(1).chunk(STAGES, 1)))
+        mixed = list(map(ops.linear, maps, self.fuse.by_stage(len(maps))))
         return ops.batch_norm_relu(ops.upsampled_sum(mixed), self.fuse.norm, scale)
 
 
 class DaformerHead(Head):
     def __init__(self, config: ModelConfig, fold: bool) -> None:
         super().__init__(config, fold)
-        width, stacked = config.head_width, STAGES * config.head_width
+        width, stacked = config.head_width, len(self.project) * config.head_width
         self.direct = ConvNormRelu(stacked, width)
         self.depthwise = nn.ModuleList(ConvNormRelu(stacked, stacked, 3, step, stacked) for step in DILATIONS)
         self.pointwise = nn.ModuleList(ConvNormRelu(stacked, width) for _ in DILATIONS)
-        self.fuse = ConvNormRelu(stacked, width, 3)
+        self.fuse = ConvNormRelu((1 + len(DILATIONS)) * width, width, 3)
 
-    def embed(self, features: Sequence[Tensor]) -> list[Tensor]:
-        return super().embed(features) + (self.direct.through_stages(self.project, features) if self.fold else [])
+    def embed(self, features: Sequence[Tensor], ops: ModuleType) -> list[Tensor]:
+        return super().embed(features, ops) + (
+            self.direct.through_stages(self.project, features, ops) if self.fold else []
+        )
 
     def merge(self, maps: Sequence[Tensor], ops: ModuleType, scale: Tensor | None) -> Tensor:
-        x, folded = ops.upsampled_cat(maps[:STAGES]), maps[STAGES:]
+        x, folded = ops.upsampled_cat(maps[: len(self.project)]), maps[len(self.project) :]
         direct = ops.batch_norm_relu(ops.upsampled_sum(folded), self.direct.norm) if folded else self.direct(x, ops)
         pairs = zip(self.depthwise, self.pointwise, strict=True)
         dilated = [pointwise(depthwise(x, ops), ops) for depthwise, pointwise in pairs]

@@ -1,17 +1,20 @@
-"""Layers that leave their bias to the op after them. Maps are (batch, height, width, channels).
+"""Linear layers and dense convolutions, on the ops. Maps are (batch, height, width, channels).
 
-A fused op that is handed the bias sums its gradient along the way, where the layer would launch a sum of its own.
+A fused op that is handed the bias of the layer before sums its gradient along the way, where the layer would launch a
+sum of its own. So some layers can leave their bias to the op after them.
 """
 
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
-from torch.nn.functional import conv2d, linear
 
-import segfast_kernels
-from segfast_kernels import backends
-from segfast_kernels.checking import CheckedOps
+from segfast_kernels import reference
+
+
+class Linear(nn.Linear):
+    def forward(self, x: Tensor, ops: ModuleType = reference) -> Tensor:
+        return ops.linear(x, self.weight, self.bias)
 
 
 class Unfinished(NamedTuple):
@@ -23,22 +26,14 @@ class LateBias(nn.Module):
     weight: Tensor
     bias: Any  # a tensor, though Linear and Conv2d declare it differently
 
-    def unfinished(self, x: Tensor, ops: ModuleType, next_kernel: str = "layer norm") -> Unfinished:
-        """Without a kernel to take it, the matrix product adds the bias more cheaply."""
-        if (ops is segfast_kernels or isinstance(ops, CheckedOps)) and backends.runs_triton(next_kernel, x):
-            return Unfinished(self.multiply(x, None), self.bias)
-        return Unfinished(self.multiply(x, self.bias.to(self.weight.dtype)), None)
-
-    def multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        raise NotImplementedError
-
 
 class LateBiasLinear(LateBias, nn.Linear):
-    def multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        return linear(x, self.weight, bias)
+    def unfinished(self, x: Tensor, ops: ModuleType) -> Unfinished:
+        now, later = ops.split_bias(x, self.bias)
+        return Unfinished(ops.linear(x, self.weight, now), later)
 
 
 class LateBiasConv(LateBias, nn.Conv2d):
-    def multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        """Both permutes are views: to the convolution, `x` is a channels-last tensor."""
-        return conv2d(x.permute(0, 3, 1, 2), self.weight, bias, self.stride, self.padding).permute(0, 2, 3, 1)
+    def unfinished(self, x: Tensor, ops: ModuleType) -> Unfinished:
+        now, later = ops.split_bias(x, self.bias)
+        return Unfinished(ops.convolution(x, self.weight, now, self.stride[0], self.padding[0]), later)

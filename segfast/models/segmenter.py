@@ -21,8 +21,6 @@ LOGIT_STRIDE = 4  # in pixels of the image as it is given, whatever the encoder 
 
 
 class Segmenter(nn.Module):
-    checked_ops: ModuleType | None = None  # takes the kernels' place during a self-check
-
     def __init__(self, config: ModelConfig, fused: bool = True) -> None:
         super().__init__()
         self.config, self.fused = config, fused
@@ -35,7 +33,7 @@ class Segmenter(nn.Module):
 
     @property
     def ops(self) -> ModuleType:
-        return (self.checked_ops or segfast_kernels) if self.fused else segfast_kernels.reference
+        return segfast_kernels if self.fused else segfast_kernels.reference
 
     def forward(self, images: Tensor, depth: Tensor | None = None) -> Tensor:
         """Normalised (batch, 3, H, W) -> logits at stride 4.

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 import torch
 from torch import Tensor, distributed
 
-from .. import graphs
+from .. import graphs, streams
 from ..errors import SegfastError
 from ..methods.method import Method, Tensors
 from ..models.precision import cast_matrices
@@ -121,14 +121,15 @@ class Stepper:
 
     @contextmanager
     def _in_working_precision(self) -> Iterator[None]:
-        with ExitStack() as stack:
+        with self.runtime.arithmetic(), ExitStack() as stack:
             for weights in filter(None, (self.student, self.teacher)):
                 stack.enter_context(weights.in_working_precision())
             yield
 
     def _backward(self, loss: Tensor, retain_graph: bool = False) -> None:
         loss = loss if self.optimiser.loss_scale is None else loss * self.optimiser.loss_scale
-        (loss if self.ranks == 1 else loss / self.ranks).backward(retain_graph=retain_graph)
+        with streams.gradients_aside(self.runtime.device, self.method.student.fused):
+            (loss if self.ranks == 1 else loss / self.ranks).backward(retain_graph=retain_graph)
         self.optimiser.gradients.gather()
 
     def _watch(self, names: list[str], values: Tensor) -> Tensor:

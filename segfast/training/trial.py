@@ -22,13 +22,13 @@ def try_out(stepper: Stepper, batch_size: int, crop: int, ranks: Ranks) -> Failu
     verdict = Verdict(repr((*job, torch.are_deterministic_algorithms_enabled(), *parts)), where.device)
 
     def agree() -> None:
-        for failures in ranks.gathered(verdict.failures):
-            verdict.fail(failures)
+        for findings in ranks.gathered(verdict.findings):
+            verdict.adopt(findings)
 
     if not all(ranks.gathered(verdict.is_known)):
         first, second = (sample_batch(method, batch_size, crop, seed) for seed in (1, 2))
         with verdict.being_found():
-            verdict.try_kernels(method, lambda: stepper.look_ahead(first), gradients=True)
+            verdict.try_kernels(lambda: stepper.look_ahead(first), gradients=True)
             agree()
             if stepper.replays:
                 with verdict.trying_the_graph():

@@ -11,6 +11,7 @@ import segfast_kernels as sk
 from segfast_kernels import backends
 from segfast_kernels.amplitude_swap import separable
 from tests.support import emulation
+from tests.support.devices import needs_kernel, needs_memory
 from tests.support.numerics import assert_as_accurate
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
@@ -33,7 +34,7 @@ def device(request, monkeypatch):
     elif request.param == "pytorch-thin":
         monkeypatch.setattr(separable, "MIN_THIN_PIXELS", 0)
     elif request.param == "cuda":
-        assert backends.library_obstacle(torch.device("cuda")) is None
+        needs_kernel("amplitude swap")
     backends.library.cache_clear()
     yield "cuda" if request.param == "cuda" else "cpu"
     backends.library.cache_clear()
@@ -166,9 +167,10 @@ def test_opcheck(device, beta):
     source = torch.rand(1, 2, 10, 12, device=device)
     amplitude = sk.amplitude_style(source, beta).amplitude[None]
     radii = amplitude.shape[2] // 2, amplitude.shape[3] - 1
+    in_cuda = backends.runs("amplitude swap", source)
     reports = [
-        torch.library.opcheck(torch.ops.segfast.swap_amplitude, (source, amplitude)),
-        torch.library.opcheck(torch.ops.segfast.window_amplitude, (source, *radii)),
+        torch.library.opcheck(torch.ops.segfast.swap_amplitude, (source, amplitude, in_cuda)),
+        torch.library.opcheck(torch.ops.segfast.window_amplitude, (source, *radii, in_cuda)),
     ]
     assert {result for report in reports for result in report.values()} == {"SUCCESS"}
 
@@ -219,6 +221,8 @@ def test_errors_name_the_argument(module, change, message):
 
 @pytest.mark.gpu
 def test_tensors_past_two_to_the_31_elements():
+    needs_kernel("amplitude swap")
+    needs_memory(6)
     source = torch.randint(256, (2**11 + 1, 1, 1024, 1024), dtype=torch.uint8, device="cuda")
     style = sk.amplitude_style(source[:1] // 2, 0.01)
     assert torch.equal(sk.amplitude_swap(source, style, 0.01)[-1:], sk.amplitude_swap(source[-1:], style, 0.01))

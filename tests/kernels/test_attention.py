@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import segfast_kernels as sk
 from segfast_kernels import backends
+from tests.support.devices import needs_kernel, needs_memory
 from tests.support.numerics import assert_as_accurate, rms
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
@@ -175,11 +176,10 @@ def test_opcheck(kernel_device, variant):
     inputs = inputs_of(variant, kernel_device, queries=9, keys=5, heads=1)
     with RecordOperators() as recorder:
         output_and_gradients(op_of(variant), inputs, d_out=inputs[0])
-    (forward, arguments), (backward, backward_arguments) = recorder.calls
-    leaves = [tensor.detach().requires_grad_() for tensor in arguments[:3]]
-    constants = [x.detach() if torch.is_tensor(x) else x for x in (*arguments[3:], *backward_arguments)]
-    reports = torch.library.opcheck(forward, (*leaves, *constants[:5]))
-    assert set(reports.values()) == set(torch.library.opcheck(backward, tuple(constants[5:])).values()) == {"SUCCESS"}
+    assert len(recorder.calls) == 2
+    for operator, arguments in recorder.calls:
+        constants = tuple(x.detach() if torch.is_tensor(x) else x for x in arguments)
+        assert set(torch.library.opcheck(operator, constants).values()) == {"SUCCESS"}
 
 
 @every_variant
@@ -249,14 +249,15 @@ def test_a_batch_that_does_not_split_is_refused(variant, batch):
     ("batch", "heads", "queries", "keys"),
     [(2, 1, 16384, 256), (2, 5, 1024, 256), (2, 8, 256, 256), (1, 1, 70000, 2048), (9000, 8, 8, 8)],
 )
-def test_full_sizes(variant, dtype, batch, heads, queries, keys):
-    assert_matches_reference(variant, inputs_of(variant, "cuda", dtype, batch, heads, queries, keys, dim=64))
+def test_full_sizes(kernel_device, variant, dtype, batch, heads, queries, keys):
+    needs_memory(32 if queries > 2**16 else 4)
+    assert_matches_reference(variant, inputs_of(variant, kernel_device, dtype, batch, heads, queries, keys, dim=64))
 
 
 @pytest.mark.gpu
 def test_tensors_past_two_to_the_31_elements():
-    if torch.cuda.mem_get_info()[0] < 24 * 2**30:
-        pytest.skip("needs 24 GiB")
+    needs_kernel("attention")
+    needs_memory(24)
     q, k, v = (torch.randn(2049, 1, n, 64, device="cuda", dtype=torch.bfloat16) for n in (16384, 64, 64))
     together = output_and_gradients(sk.attention, (q, k, v), q)
     alone = output_and_gradients(sk.attention, (q[-1:], k[-1:], v[-1:]), q[-1:])
@@ -266,5 +267,5 @@ def test_tensors_past_two_to_the_31_elements():
 
 @pytest.mark.gpu
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
-def test_tensors_on_a_device_that_is_not_current():
+def test_tensors_on_a_device_that_is_not_current(kernel_device):
     assert_matches_reference("cross_domain", inputs_of("cross_domain", "cuda:1"))

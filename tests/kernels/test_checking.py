@@ -10,7 +10,9 @@ from torch import nn
 
 import segfast_kernels as sk
 from segfast_kernels import backends, checking
-from segfast_kernels.checking import KERNELS_OF, CheckedOps
+from segfast_kernels.amplitude_swap import cuda, separable
+from segfast_kernels.checking import Check
+from segfast_kernels.dispatch import OPS
 
 
 def calls(device, dtype=torch.bfloat16, side=9):
@@ -41,38 +43,41 @@ def spoil(monkeypatch, launcher, harm):
     monkeypatch.setattr(module, name, lambda *arguments: (launch(*arguments), harm(arguments)))
 
 
-def test_every_op_with_a_kernel_is_checked():
-    others = {"Style", "reference", "fallbacks", "split_heads", "amplitude_style"}
-    assert set(KERNELS_OF) == set(sk.__all__) - others
-    assert {kernel for kernels in KERNELS_OF.values() for kernel in kernels} == set(backends.KERNELS)
+def test_every_op_has_a_table_that_ends_in_its_definition():
+    assert set(OPS) == set(sk.__all__) - {"Style", "reference", "fallbacks", "split_heads", "deferred_gradients"}
+    assert all(op.backends[-1].run is getattr(sk.reference, name) for name, op in OPS.items())
+    assert {kernel for op in OPS.values() for each in op.backends for kernel in each.kernels} == set(backends.KERNELS)
 
 
 @settings(max_examples=3)
 @example(torch.float16, 1)
 @given(st.sampled_from(list(checking.TOLERANCES)), st.integers(1, 14))
 def test_sound_kernels_pass(kernel_device, dtype, side):
-    ops = CheckedOps()
-    for name, arguments in calls(kernel_device, dtype, side).items():
-        getattr(ops, name)(*arguments)
-    assert not ops.failures and len(ops.layouts) == 8
+    with Check().watching() as check:
+        for name, arguments in calls(kernel_device, dtype, side).items():
+            getattr(sk, name)(*arguments)
+    assert not check.failures and len(check.examples) == 8
 
 
 def test_a_check_leaves_running_statistics_and_random_state_alone(kernel_device):
     arguments, seed = calls(kernel_device)["batch_norm_relu"], torch.get_rng_state()
-    CheckedOps().batch_norm_relu(*arguments)
+    with Check().watching():
+        sk.batch_norm_relu(*arguments)
     assert arguments[1].num_batches_tracked == 1 and arguments[1].weight.grad is None
     assert torch.get_rng_state().equal(seed)
 
 
 def test_the_amplitude_swap_is_tried_with_its_own_style(kernel_device, monkeypatch):
-    images, ops = torch.rand(2, 3, 40, 50, device=kernel_device), CheckedOps()
-    style, swap = sk.amplitude_style(255 * images, 0.1), sk.amplitude_swap
-    monkeypatch.setattr(backends, "fallbacks", lambda device: backends.withheld)
-    ops.amplitude_swap(images, style, 0.1)
-    assert not ops.failures
-    monkeypatch.setattr(sk, "amplitude_swap", lambda source, target, beta: swap(source, target, beta / 2))
-    ops.amplitude_swap(images[:1], style, 0.1)
-    assert list(ops.failures) == ["amplitude swap"]
+    images = torch.rand(2, 3, 40, 50, device=kernel_device)
+    style = sk.amplitude_style(255 * images, 0.1)
+    monkeypatch.setattr(backends, "library_obstacle", lambda device: None)
+    with Check().watching() as check:
+        monkeypatch.setattr(cuda, "swap_amplitude", separable.swap_amplitude)
+        sk.amplitude_swap(images, style, 0.1)
+        assert len(check.examples) == 1 and not check.failures
+        monkeypatch.setattr(cuda, "swap_amplitude", lambda source, wanted: separable.swap_amplitude(source, wanted / 2))
+        sk.amplitude_swap(images[:1], style, 0.1)
+    assert list(check.failures) == ["amplitude swap"]
 
 
 def refuse(arguments):
@@ -99,10 +104,11 @@ FAULTS = {
 def test_a_faulty_kernel_gives_way_to_pytorch(kernel_device, monkeypatch, fault):
     name, launcher, harm, reason = FAULTS[fault]
     spoil(monkeypatch, launcher, harm)
-    ops, (kernel,) = CheckedOps(), KERNELS_OF[name]
-    result = getattr(ops, name)(*calls(kernel_device)[name])
-    assert list(ops.failures) == [kernel] and reason in ops.failures[kernel] and "\n" not in ops.failures[kernel]
-    assert sk.fallbacks(kernel_device)[kernel] == ops.failures[kernel]
+    (kernel,) = OPS[name].backends[0].kernels
+    with Check().watching() as check:
+        result = getattr(sk, name)(*calls(kernel_device)[name])
+    assert list(check.failures) == [kernel] and reason in check.failures[kernel] and "\n" not in check.failures[kernel]
+    assert sk.fallbacks(kernel_device)[kernel] == check.failures[kernel]
     assert result.isfinite().all()
 
 
@@ -115,7 +121,7 @@ def test_a_definition_that_outgrows_the_device_is_tried_again_on_the_host(kernel
             raise torch.OutOfMemoryError
         return definition(*arguments)
 
-    monkeypatch.setattr(sk.reference, "layer_norm", too_large_at_first)
-    ops = CheckedOps()
-    ops.layer_norm(*calls(kernel_device)["layer_norm"])
-    assert not ops.failures and attempts[1:] == ["cpu", "cpu"]
+    monkeypatch.setattr(OPS["layer_norm"], "definition", too_large_at_first)
+    with Check().watching() as check:
+        sk.layer_norm(*calls(kernel_device)["layer_norm"])
+    assert not check.failures and attempts[1:] == ["cpu", "cpu"]

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 import segfast_kernels as sk
 from segfast_kernels import backends
 from segfast_kernels.tile_table import TILES
+from tests.support.devices import needs_kernel, needs_memory
 from tests.support.numerics import assert_as_accurate, rms
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
@@ -277,6 +278,15 @@ def test_follows_autocast_as_plain_does(kernel_device, name):
 
 
 @pytest.mark.parametrize("name", CALLS)
+def test_a_second_derivative_is_refused_rather_than_wrong(kernel_device, name):
+    arguments, options = copied(CALLS[name](torch.float32), kernel_device)
+    x, out = tree_leaves(arguments[0])[-1], getattr(sk, name)(*arguments, **options)
+    (d_x,) = torch.autograd.grad(tree_leaves(out)[-1].square().sum(), x, create_graph=True)
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        d_x.sum().backward()
+
+
+@pytest.mark.parametrize("name", CALLS)
 def test_a_withheld_op_runs_in_pytorch(kernel_device, monkeypatch, name):
     monkeypatch.setattr(backends, "withheld", dict.fromkeys(backends.TRITON_OPS, "a test says so"))
     with Operators() as seen:
@@ -376,8 +386,8 @@ def test_full_size_is_accurate_and_repeats_to_the_bit(kernel_device, name, dtype
 
 @pytest.mark.gpu
 def test_the_last_item_of_a_tensor_past_2_to_the_31():
-    if torch.cuda.mem_get_info()[0] < 30 * 2**30:
-        pytest.skip("needs 30 GiB")
+    needs_kernel("layer norm")
+    needs_memory(30)
     x = torch.randn(130, 128, 128, 1024, device="cuda", dtype=torch.bfloat16)
     vector, weight, norm = torch.randn(1024).cuda(), torch.randn(1024, 1, 3, 3).cuda(), batch_norm(1024, False).cuda()
     for op in (

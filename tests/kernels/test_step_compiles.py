@@ -3,16 +3,42 @@
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import empty
 
+from segfast_kernels.layer_norm.tiling import tiling
+from segfast_kernels.tile_table import TILES
+from tests.support import dry_launch
 from tests.support.compile_only import SHARED_KIB
 from tests.support.processes import run_python
 
+KERNELS = 15
 
-@pytest.mark.parametrize(("capability", "precision"), [(90, "bf16"), (80, "fp16"), (120, "fp32")])
-def test_every_launch_fits_the_card_and_no_later_size_builds_again(capability, precision):
-    report = json.loads(run_python("-m", "tests.support.compile_step", capability, precision))
+
+def assert_fits(report, capability):
     assert report["built_for_later_sizes"] == []
-    assert len({kernel["name"] for kernel in report["kernels"]}) == 15
+    assert len({kernel["name"] for kernel in report["kernels"]}) == KERNELS
+    assert all(kernel["shared_bytes"] <= SHARED_KIB[capability] * 1024 for kernel in report["kernels"])
+
+
+@pytest.mark.parametrize(("capability", "precision"), [(80, "fp16"), (120, "fp32")])
+def test_every_launch_fits_the_card_and_no_later_size_builds_again(capability, precision):
+    assert_fits(json.loads(run_python("-m", "tests.support.compile_step", capability, precision)), capability)
+
+
+def test_every_launch_for_an_h100_passes_the_real_launcher_and_is_lean(tmp_path):
+    report = json.loads(run_python("-m", "tests.support.compile_step", 90, "bf16", **dry_launch.environment(tmp_path)))
+    assert_fits(report, 90)
+    assert report["reached_the_driver"] == report["launches"] > 0
     for kernel in report["kernels"]:
-        assert kernel["shared_bytes"] <= SHARED_KIB[capability] * 1024, kernel
-        assert kernel["spill_stores"] == 0 or capability != 90, kernel
+        assert kernel["spill_stores"] == 0, kernel
+        if kernel["name"].startswith("convolve"):
+            assert kernel["loop_instructions"] <= 45 * kernel["loop_elements"], kernel
+
+
+@given(st.sampled_from([32, 64, 96, 128, 160, 256, 320, 384, 512, 768, 1024]), st.integers(1, 10**6))
+def test_layer_norm_masks_no_lane_at_a_models_widths_and_takes_one_wave(width, rows):
+    programs, constants = tiling("layer_norm_backward", empty(rows, width, device="meta"))
+    assert width % constants["PIECE"] == 0
+    assert 0 < programs <= TILES["default"]["layer_norm_backward"]["programs"]

@@ -7,7 +7,7 @@ import sys
 
 import torch
 
-from segfast_kernels.attention import registration
+from segfast_kernels.attention import kernel, ops
 from tests.support.compile_only import compile_only, resources
 
 STAGES = [(4, 1, 8), (8, 2, 4), (16, 5, 2), (32, 8, 1)]  # stride, heads and key reduction, in every MiT
@@ -21,8 +21,9 @@ def launch_stages(dtype, dim, height, width):
         q = torch.empty(6, rows * columns, heads, dim, dtype=dtype, device="meta").transpose(1, 2)
         k, v = torch.empty(6, keys, 2, heads, dim, dtype=dtype, device="meta").permute(2, 0, 3, 1, 4)
         cross = (q[2:4], k[:2], v[:2]) if crossed else (None, None, None)
-        outputs = registration.run_forward(q, k, v, *cross, 0 if crossed else 3, 0)
-        registration.run_backward(q, k, v, outputs[0], *outputs, 0 if crossed else 3, 0)
+        shifts, outputs = (0 if crossed else 3, 0), ops._new_outputs(q, k, v, *cross)
+        kernel.attention(q, k, v, *cross, *shifts, *outputs)
+        kernel.attention_backward(q, k, v, *outputs, outputs[0], *shifts, *ops._new_gradients(q, k))
 
 
 def main(capability):
@@ -36,8 +37,8 @@ def main(capability):
         with compile_only(capability) as launches:
             for size in sizes if dim <= 64 else sizes[:1]:
                 launch_stages(getattr(torch, dtype), dim, *size)
-        for kernel in {id(kernel): kernel for kernel in launches}.values():
-            report.append({"name": kernel.name, "dtype": dtype, "dim": dim} | dataclasses.asdict(resources(kernel)))
+        for built in {id(each): each for each in launches}.values():
+            report.append({"name": built.name, "dtype": dtype, "dim": dim} | dataclasses.asdict(resources(built)))
     print(json.dumps(report, default=sorted))
 
 

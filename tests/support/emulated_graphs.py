@@ -37,4 +37,8 @@ def record(work, device):
     return recording.replay, outputs
 
 
-STAND_INS = {"record": record, "can_record": lambda device: graphs.NAME not in backends.withheld}
+STAND_INS = {
+    "record": record,
+    "seconds_of": lambda replay, device: 1.0,
+    "can_record": lambda device: graphs.NAME not in backends.withheld,
+}

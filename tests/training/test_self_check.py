@@ -15,7 +15,7 @@ from segfast.models.config import ENCODERS
 from segfast.runtime import Runtime
 from segfast.training import memory
 from segfast.training.stepper import Stepper
-from segfast_kernels import backends, checking
+from segfast_kernels import backends
 from segfast_kernels.batch_norm import kernel
 from tests.support.builders import segfast, tiny_model, train
 from tests.support.runs import assert_same_weights
@@ -30,11 +30,8 @@ def _as_for_a_user(monkeypatch, tmp_path):
 @pytest.fixture
 def device(kernel_device, graph_device, monkeypatch):
     """Where only the batch norm kernel runs, since the interpreter is slow."""
-    runs_triton, fault = backends.runs_triton, checking._fault
+    runs_triton = backends.runs_triton
     monkeypatch.setattr(backends, "runs_triton", lambda op, tensor: op == "batch norm" and runs_triton(op, tensor))
-    monkeypatch.setattr(
-        checking, "_fault", lambda name, *rest: fault(name, *rest) if name == "batch_norm_relu" else None
-    )
     return kernel_device
 
 
@@ -116,7 +113,7 @@ def test_a_kernel_that_takes_the_gpu_down_is_avoided_next_time(run, monkeypatch)
 
     with monkeypatch.context() as patch:
         patch.setattr(kernel, "batch_norm_relu", crash)
-        patch.setattr("segfast_kernels.batch_norm.reference.batch_norm_relu", crash)  # as every later CUDA call would
+        patch.setattr(torch.nn.BatchNorm2d, "forward", crash)  # as every later CUDA call would
         with pytest.raises(
             SystemExit, match=r"failed in the check of batch norm .*illegal memory.* Repeat the command"
         ):

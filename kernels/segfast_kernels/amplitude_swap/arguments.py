@@ -21,7 +21,7 @@ ROUNDING = {torch.float32: torch.finfo(torch.float32).eps, torch.float64: 256 * 
 
 
 def mean_style(images: Tensor, beta: float, measure: Measure) -> Style:
-    _check_images("images", images)
+    check_images("images", images)
     if images.shape[0] == 0:
         raise ValueError("images must hold at least one image")
     return Style(measure(images, *_radii(images, beta)).mT.mean(0).mT)  # keeps new_amplitude's layout
@@ -29,7 +29,7 @@ def mean_style(images: Tensor, beta: float, measure: Measure) -> Style:
 
 def target_amplitude(source: Tensor, target: Tensor | Style, beta: float, measure: Measure) -> Tensor | None:
     """The amplitudes that source's window takes, with a batch of 1 or source's. None if nothing changes."""
-    _check_images("source", source)
+    check_images("source", source)
     rows, columns = _radii(source, beta)
     if isinstance(target, Style):
         if target.amplitude.ndim != 3 or target.amplitude.shape[1] % 2 == 0:
@@ -39,7 +39,7 @@ def target_amplitude(source: Tensor, target: Tensor | Style, beta: float, measur
         remedy = "Make the style with a larger beta or larger images, or lower beta"
     else:
         given = target[None] if isinstance(target, Tensor) and target.ndim == 3 else target
-        _check_images("target", given)
+        check_images("target", given)
         if autocast.operand_dtype(given) != autocast.operand_dtype(source):
             raise TypeError(f"target is {given.dtype}, but source is {source.dtype}")
         reach = given.shape[2] // 2, given.shape[3] // 2
@@ -87,7 +87,7 @@ def _radii(images: Tensor, beta: float) -> tuple[int, int]:
     return min(radius, height // 2), min(radius, width // 2)
 
 
-def _check_images(name: str, images: Tensor) -> None:
+def check_images(name: str, images: Tensor) -> None:
     if not isinstance(images, Tensor):
         raise TypeError(f"{name} must be a tensor, but is a {type(images).__name__}")
     if images.ndim != 4 or min(images.shape[1], images.shape[2], images.shape[3]) == 0:

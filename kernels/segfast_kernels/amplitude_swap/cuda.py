@@ -8,8 +8,6 @@ from torch import Tensor
 from .. import backends
 from .arguments import ZERO_OFF_AXES, ZERO_ON_AXES, as_dtype, new_amplitude
 
-DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)  # in the order of csrc's Dtype
-
 # The window transform's work grows with the radius, where an FFT's does not.
 MAX_WINDOW_RADIUS = 64
 MAX_WINDOW_WIDTH = 4096  # csrc's kMaxWidth: one row of roots of unity fits in shared memory
@@ -79,4 +77,4 @@ def _call(name: str, *arguments: object, scratch: Tensor) -> None:
 
 
 def _planes(tensor: Tensor) -> _Planes:
-    return _Planes(tensor.data_ptr(), tensor.stride(), tuple(tensor.shape), DTYPES.index(tensor.dtype))
+    return _Planes(tensor.data_ptr(), tensor.stride(), tuple(tensor.shape), backends.CUDA_DTYPES.index(tensor.dtype))

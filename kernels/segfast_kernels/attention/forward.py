@@ -9,7 +9,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..launching import on_device_of
+from ..chaining import await_inputs
+from ..launching import cdiv, launch
 from .tiles import COUNTS, LOG2_E, constants, dot, head_of, load_rows, store_rows
 
 
@@ -72,7 +73,6 @@ def attention_forward(
     key_shift: tl.int32,
     value_shift: tl.int32,
     first_crossed: tl.int32,
-    HAS_CROSS: tl.constexpr,
     DIM: tl.constexpr,
     BLOCK_DIM: tl.constexpr,
     BLOCK_QUERIES: tl.constexpr,
@@ -85,6 +85,7 @@ def attention_forward(
     item_head = batch * heads - 1 - tl.program_id(0) // tiles
     item, head = item_head // heads, item_head % heads
     rows = tl.program_id(0) % tiles * BLOCK_QUERIES + tl.arange(0, BLOCK_QUERIES)
+    await_inputs()
 
     q = load_rows(head_of(Q, q_strides, item, head), q_strides, rows, query_count, DIM, BLOCK_DIM)
     k_head = head_of(K, k_strides, (item + key_shift) % batch, head)
@@ -92,7 +93,7 @@ def attention_forward(
     out, log_sum_exp = _attend(q, k_head, k_strides, v_head, v_strides, key_count, DIM, BLOCK_KEYS, RAGGED_KEYS)
     tl.store(LogSumExp + item_head.to(tl.int64) * query_count + rows, log_sum_exp, rows < query_count)
 
-    if HAS_CROSS and item >= first_crossed:
+    if QCross is not None and item >= first_crossed:
         pair = item - first_crossed
         store_rows(head_of(SelfTerm, out_strides, pair, head), out_strides, rows, query_count, out, DIM)
         q_cross_head = head_of(QCross, q_cross_strides, pair, head)
@@ -111,33 +112,26 @@ def attention_forward(
     store_rows(head_of(Out, out_strides, item, head), out_strides, rows, query_count, out, DIM)
 
 
-def launch(
-    own: tuple[Tensor, Tensor, Tensor],
-    cross: tuple[Tensor, Tensor, Tensor],
-    outputs: tuple[Tensor, Tensor, Tensor],
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    q_cross: Tensor | None,
+    k_source: Tensor | None,
+    v_source: Tensor | None,
     key_shift: int,
     value_shift: int,
+    out: Tensor,
+    self_term: Tensor,
+    log_sum_exp: Tensor,
 ) -> None:
-    """`own` and `cross` are (q, k, v); `outputs` is (out, self_term, log_sum_exp)."""
-    out, self_term, _ = outputs
-    batch, heads, query_count, _ = out.shape
-    key_counts = own[1].shape[2], cross[1].shape[2]
-    settings = constants("attention_forward", out)
-    programs = batch * heads * triton.cdiv(query_count, settings["BLOCK_QUERIES"])
-    with on_device_of(out):
-        attention_forward[(programs,)](
-            *own,
-            *cross,
-            *outputs,
-            *(tensor.stride() for tensor in (*own, *cross, out)),
-            batch,
-            heads,
-            query_count,
-            *key_counts,
-            key_shift,
-            value_shift,
-            first_crossed=batch - len(self_term),
-            HAS_CROSS=len(self_term) > 0,
-            RAGGED_KEYS=any(count % settings["BLOCK_KEYS"] for count in key_counts),
-            **settings,
-        )
+    batch, heads, query_count, _ = q.shape
+    cross = q_cross, k_source, v_source
+    strides = [None if each is None else each.stride() for each in (q, k, v, *cross, out)]
+    key_count, source_count = k.shape[2], 0 if k_source is None else k_source.shape[2]
+    counts = batch, heads, query_count, key_count, source_count, key_shift, value_shift, batch - self_term.shape[0]
+    settings = constants("attention_forward", q)
+    ragged = bool(key_count % settings["BLOCK_KEYS"] or source_count % settings["BLOCK_KEYS"])
+    programs = batch * heads * cdiv(query_count, settings["BLOCK_QUERIES"])
+    tensors = q, k, v, *cross, out, self_term, log_sum_exp
+    launch(attention_forward, programs, *tensors, *strides, *counts, RAGGED_KEYS=ragged, **settings)

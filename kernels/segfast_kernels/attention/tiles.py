@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..launching import tiles
+from ..launching import next_power_of_2, tiles
 
 LOG2_E = tl.constexpr(1.4426950408889634)  # softmax runs in base 2, which is what the hardware has
 
@@ -15,7 +15,7 @@ COUNTS = ("batch", "heads", "query_count", "key_count", "key_shift", "value_shif
 def constants(kernel: str, q: Tensor) -> dict[str, int]:
     """Tile shapes and launch options. They depend on no token count."""
     dim = q.shape[-1]
-    shape = {"DIM": dim, "BLOCK_DIM": max(16, triton.next_power_of_2(dim))}
+    shape = {"DIM": dim, "BLOCK_DIM": max(16, next_power_of_2(dim))}
     # 64 rows to a warpgroup is the smallest tile that gets Hopper's wgmma, and these problems need
     # every program they can get. Exact fp32 products run on the CUDA cores, out of registers.
     if q.element_size() == 2 and dim <= 64:

@@ -9,7 +9,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..launching import on_device_of, tiles
+from ..chaining import await_inputs
+from ..launching import cdiv, launch, tiles
 
 COUNTS = ("pixel_count", "batch")
 
@@ -25,15 +26,15 @@ def store_moments(
     second: tl.tensor,
     CHANNELS: tl.constexpr,
 ) -> None:
-    """Write Σx and Σx² in float64. Each row of `first` and `second` sums `count` of x − pivot and of its square.
+    """Write Σx and Σx² in float64. The rows of `first` and `second` sum `count` of x − pivot and of its square.
 
-    The pivot is one of the values, so a mean far larger than the deviation costs the variance no digits.
+    The pivot is a typical value, so a mean far larger than the deviation costs the variance no digits.
     """
-    first, second, pivot = first.to(tl.float64), second.to(tl.float64), pivot.to(tl.float64)
+    first, second = [tl.sum(each.to(tl.float64), 0, keep_dims=True) for each in (first, second)]
+    pivot = pivot.to(tl.float64)
     sums = Partials + part.to(tl.int64) * 2 * CHANNELS + channels
-    tl.store(sums, tl.sum(first + count * pivot, 0, keep_dims=True), channels < CHANNELS)
-    squares = second + pivot * (2 * first + count * pivot)
-    tl.store(sums + CHANNELS, tl.sum(squares, 0, keep_dims=True), channels < CHANNELS)
+    tl.store(sums, first + count * pivot, channels < CHANNELS)
+    tl.store(sums + CHANNELS, second + pivot * (2 * first + count * pivot), channels < CHANNELS)
 
 
 @triton.jit
@@ -72,6 +73,7 @@ def partial_moments(
     BLOCK_CHANNELS: tl.constexpr,
 ) -> None:
     part, _, start, length, channels = _place(pixel_count, CHANNELS, CHUNK, BLOCK_CHANNELS)
+    await_inputs()
     X += start * CHANNELS
     pivot = _vector(X, channels, CHANNELS)
     first = tl.zeros([BLOCK_PIXELS, BLOCK_CHANNELS], tl.float32)
@@ -82,8 +84,7 @@ def partial_moments(
         x = tl.where(inside, tl.load(X + pixels * CHANNELS + channels, inside, other=0.0).to(tl.float32) - pivot, 0.0)
         first += x
         second += x * x
-    first_sum, second_sum = tl.sum(first, 0, keep_dims=True), tl.sum(second, 0, keep_dims=True)
-    store_moments(Partials, part, channels, length, pivot, first_sum, second_sum, CHANNELS)
+    store_moments(Partials, part, channels, length, pivot, first, second, CHANNELS)
 
 
 @triton.jit(do_not_specialize=COUNTS)
@@ -108,6 +109,7 @@ def normalise(
     BLOCK_CHANNELS: tl.constexpr,
 ) -> None:
     part, item, start, length, channels = _place(pixel_count, CHANNELS, CHUNK, BLOCK_CHANNELS)
+    await_inputs()
     records = (part == 0) & (channels < CHANNELS)
     if Moments is None:
         mean, variance = _vector(RunningMean, channels, CHANNELS), _vector(RunningVariance, channels, CHANNELS)
@@ -161,6 +163,7 @@ def normalise_backward(
     BLOCK_CHANNELS: tl.constexpr,
 ) -> None:
     part, item, start, length, channels = _place(pixel_count, CHANNELS, CHUNK, BLOCK_CHANNELS)
+    await_inputs()
     mean, factor = _vector(Statistics, channels, CHANNELS), _vector(Statistics + CHANNELS, channels, CHANNELS)
     gain, bias = factor * _vector(Weight, channels, CHANNELS), _vector(Bias, channels, CHANNELS)
     scale = _item_scale(Scale, item, channels, CHANNELS)
@@ -190,10 +193,9 @@ def normalise_backward(
 
 
 def moments(x: Tensor, sums: Tensor) -> None:
-    parts, grid, shape = _shape(x)
+    parts, programs, shape = _shape(x)
     partials = sums.new_empty(parts, *sums.shape)
-    with on_device_of(x):
-        partial_moments[grid](x, partials, **shape)
+    launch(partial_moments, programs, x, partials, **shape)
     torch.sum(partials, 0, out=sums)
 
 
@@ -211,10 +213,9 @@ def batch_norm_relu(
     out: Tensor,
     statistics: Tensor,
 ) -> None:
-    _, grid, shape = _shape(x)
+    _, programs, shape = _shape(x)
     running = running_mean, running_variance, batches_tracked
-    with on_device_of(x):
-        normalise[grid](x, sums, weight, bias, scale, *running, out, statistics, momentum, eps, len(x), **shape)
+    launch(normalise, programs, x, sums, weight, bias, scale, *running, out, statistics, momentum, eps, len(x), **shape)
 
 
 def batch_norm_relu_backward(
@@ -228,20 +229,23 @@ def batch_norm_relu_backward(
     d_x: Tensor,
     d_vectors: Tensor,
 ) -> None:
-    parts, grid, shape = _shape(x)
+    parts, programs, shape = _shape(x)
     d_out = d_out.reshape(-1, x.shape[-1])
     d_out = d_out if d_out.stride(1) == 1 else d_out.contiguous()
     partials, given = d_vectors.new_empty(parts, *d_vectors.shape), (x, statistics, weight, bias, scale, d_out)
-    with on_device_of(x):
-        normalise_backward[grid](*given, None, partials, None, d_out.stride(0), len(x), **shape)
-        torch.sum(partials, 0, out=d_vectors)
-        normalise_backward[grid](*given, d_vectors if from_batch else None, None, d_x, d_out.stride(0), len(x), **shape)
+    counts = d_out.stride(0), len(x)
+    launch(normalise_backward, programs, *given, None, partials, None, *counts, **shape)
+    torch.sum(partials, 0, out=d_vectors)
+    launch(normalise_backward, programs, *given, d_vectors if from_batch else None, None, d_x, *counts, **shape)
 
 
-def _shape(x: Tensor) -> tuple[int, tuple[int], dict[str, int]]:
-    """The number of chunks, the grid, and the kernels' arguments that describe them."""
+def _shape(x: Tensor) -> tuple[int, int, dict[str, int]]:
+    """The number of chunks and of programs, and the kernels' arguments that describe them."""
     batch, height, width, channels = x.shape
     tile = tiles("batch_norm", x.device)
-    parts = batch * triton.cdiv(height * width, tile["CHUNK"])
-    grid = (parts * triton.cdiv(channels, tile["BLOCK_CHANNELS"]),)
-    return parts, grid, {"pixel_count": height * width, "CHANNELS": channels, **tile}
+    parts = batch * cdiv(height * width, tile["CHUNK"])
+    return (
+        parts,
+        parts * cdiv(channels, tile["BLOCK_CHANNELS"]),
+        {"pixel_count": height * width, "CHANNELS": channels, **tile},
+    )

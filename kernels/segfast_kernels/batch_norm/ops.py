@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
-from .. import backends, operators
+from .. import operators
 from ..arguments import check_beside, check_maps
+from ..dispatch import Backend, Op
 from . import reference
 
 
@@ -19,14 +19,19 @@ def batch_norm_relu(x: Tensor, norm: nn.BatchNorm2d, scale: Tensor | None = None
     check_maps("x", x)
     check_beside(x, x.shape[-1:], norm=norm.weight)
     check_beside(x, (x.shape[0], x.shape[-1]), scale=scale)
-    if not runs_kernel(x, norm):
-        return reference.batch_norm_relu(x, norm, scale)
+    return _batch_norm_relu(x, norm, scale)
+
+
+def suits_kernel(x: Tensor, norm: nn.BatchNorm2d, *_: object) -> bool:
+    return is_usual(norm) and x.numel() > x.shape[-1]  # a variance needs two
+
+
+def _in_triton(x: Tensor, norm: nn.BatchNorm2d, scale: Tensor | None) -> Tensor:
     x = x.contiguous()
     return normalised(x, _moments(x.detach()) if norm.training else None, norm, scale)
 
 
-def runs_kernel(x: Tensor, norm: nn.BatchNorm2d) -> bool:
-    return backends.runs_triton("batch norm", x) and is_usual(norm) and x.numel() > x.shape[-1]  # a variance needs two
+_batch_norm_relu = Op(reference.batch_norm_relu, Backend(_in_triton, ("batch norm",), suits_kernel))
 
 
 def is_usual(norm: nn.BatchNorm2d) -> bool:
@@ -35,10 +40,10 @@ def is_usual(norm: nn.BatchNorm2d) -> bool:
 
 def normalised(x: Tensor, moments: Tensor | None, norm: nn.BatchNorm2d, scale: Tensor | None = None) -> Tensor:
     """The op, for a dense `x` whose moments are known: Σx and Σx² of each channel in training, and else None."""
-    return _BatchNormRelu.apply(x, moments, norm.weight, norm.bias, operators.dense(scale), norm)
+    return operators.apply(_BatchNormRelu, x, moments, norm.weight, norm.bias, operators.dense(scale), norm)
 
 
-def new_moments(x: Tensor) -> Tensor:
+def _new_moments(x: Tensor) -> Tensor:
     return x.new_empty(2, x.shape[-1], dtype=torch.float64)
 
 
@@ -46,7 +51,7 @@ def _new_maps_and_vectors(x: Tensor, *_: object) -> tuple[Tensor, Tensor]:
     return x.new_empty(x.shape), x.new_empty(2, x.shape[-1], dtype=torch.float32)
 
 
-_moments = operators.define("moments(Tensor x) -> Tensor", new_moments, __package__)
+_moments = operators.define("moments(Tensor x) -> Tensor", _new_moments, __package__)
 _forward = operators.define(
     "batch_norm_relu(Tensor x, Tensor? moments, Tensor weight, Tensor bias, Tensor? scale, Tensor(a!) running_mean,"
     " Tensor(b!) running_variance, Tensor(c!) batches_tracked, float momentum, float eps)"
@@ -80,7 +85,6 @@ class _BatchNormRelu(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         d_x, (d_weight, d_bias) = _backward(*ctx.saved_tensors, d_out, ctx.from_batch)
         return d_x, None, d_weight, d_bias, None, None

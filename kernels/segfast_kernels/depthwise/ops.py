@@ -7,22 +7,24 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
-from .. import autocast, backends, operators
+from .. import autocast, operators
 from ..arguments import check_beside, check_maps
 from ..batch_norm import ops as batch_norm
+from ..deferral import gradients_of
+from ..dispatch import Backend, Op
 from ..operators import dense
 from . import on_cpu, reference
+from .tiling import tiling
+
+MAX_ITEM = 2**30  # elements: the kernels index within an item in 32 bits
 
 
 def depthwise_gelu(x: Tensor, weight: Tensor, bias: Tensor, input_bias: Tensor | None = None) -> Tensor:
     """gelu(conv(x + input_bias) + bias): the middle of a Mix-FFN."""
     x = _operand(x, weight)
     check_beside(x, x.shape[-1:], bias=bias, input_bias=input_bias)
-    if not backends.runs_triton("depthwise", x):
-        return reference.depthwise_gelu(x, weight, bias, input_bias)
-    return _Depthwise.apply(x, input_bias, weight, bias, 1, False)[0]
+    return _depthwise_gelu(x, weight, bias, input_bias)
 
 
 def depthwise_norm_relu(x: Tensor, weight: Tensor, dilation: int, norm: nn.BatchNorm2d) -> Tensor:
@@ -31,13 +33,7 @@ def depthwise_norm_relu(x: Tensor, weight: Tensor, dilation: int, norm: nn.Batch
     check_beside(x, x.shape[-1:], norm=norm.weight)
     if dilation < 1:
         raise ValueError(f"dilation must be 1 or more, but is {dilation}")
-    if backends.runs_triton("depthwise", x) and batch_norm.runs_kernel(x, norm):
-        convolved, moments = _Depthwise.apply(x, None, weight, None, dilation, norm.training)
-        return batch_norm.normalised(convolved, moments if norm.training else None, norm)
-    spans_the_window = min(x.shape[1:3]) > dilation and len(x) > 0
-    if x.is_cpu and spans_the_window and batch_norm.is_usual(norm):
-        return on_cpu.depthwise_norm_relu(x, weight, dilation, norm)
-    return batch_norm.batch_norm_relu(reference.dilated(x, weight, dilation), norm)
+    return _depthwise_norm_relu(x, weight, dilation, norm)
 
 
 def _operand(x: Tensor, weight: Tensor) -> Tensor:
@@ -46,16 +42,61 @@ def _operand(x: Tensor, weight: Tensor) -> Tensor:
     return x.to(autocast.operand_dtype(x))
 
 
+def _fits(x: Tensor, *_: object) -> bool:
+    return x.numel() <= MAX_ITEM * x.shape[0]
+
+
+def _gelu_in_triton(x: Tensor, weight: Tensor, bias: Tensor, input_bias: Tensor | None) -> Tensor:
+    return operators.apply(_Depthwise, x, weight, bias, input_bias, 1, False)[0]
+
+
+def _norm_suits_triton(x: Tensor, weight: Tensor, dilation: int, norm: nn.BatchNorm2d) -> bool:
+    return _fits(x) and batch_norm.suits_kernel(x, norm)
+
+
+def _norm_in_triton(x: Tensor, weight: Tensor, dilation: int, norm: nn.BatchNorm2d) -> Tensor:
+    reach = min(dilation, max(x.shape[1], x.shape[2]))  # from there on, every outer tap is padding
+    convolved, moments = operators.apply(_Depthwise, x, weight, None, None, reach, norm.training)
+    return batch_norm.normalised(convolved, moments.sum(0) if norm.training else None, norm)
+
+
+def _norm_suits_cpu(x: Tensor, weight: Tensor, dilation: int, norm: nn.BatchNorm2d) -> bool:
+    return x.is_cpu and min(x.shape[1:3]) > dilation and len(x) > 0 and batch_norm.is_usual(norm)
+
+
+def _convolve_then_norm(x: Tensor, weight: Tensor, dilation: int, norm: nn.BatchNorm2d) -> Tensor:
+    return batch_norm.batch_norm_relu(reference.dilated(x, weight, dilation), norm)
+
+
+_depthwise_gelu = Op(reference.depthwise_gelu, Backend(_gelu_in_triton, ("depthwise",), _fits))
+_depthwise_norm_relu = Op(
+    reference.depthwise_norm_relu,
+    Backend(_norm_in_triton, ("depthwise", "batch norm"), _norm_suits_triton),
+    Backend(on_cpu.depthwise_norm_relu, suits=_norm_suits_cpu),
+    Backend(_convolve_then_norm),
+)
+
+
+def _new_outputs(x: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    parts = tiling("depthwise_forward", x)[1] if rest[-1] else 0
+    return x.new_empty(x.shape), x.new_empty(parts, 2, x.shape[-1], dtype=torch.float64)
+
+
+def _new_gradients(x: Tensor, *_: object) -> tuple[Tensor, Tensor]:
+    parts = tiling("depthwise_backward", x)[1]
+    return x.new_empty(x.shape), x.new_empty(parts, 11 * x.shape[-1], dtype=torch.float32)
+
+
 _forward = operators.define(
-    "depthwise(Tensor x, Tensor? input_bias, Tensor weight, Tensor? bias, int dilation, bool measure)"
-    " -> (Tensor out, Tensor moments)",
-    lambda x, *_: (x.new_empty(x.shape), batch_norm.new_moments(x)),
+    "depthwise(Tensor x, Tensor? input_bias, Tensor weight, Tensor? bias, SymInt dilation, bool measure)"
+    " -> (Tensor out, Tensor partial_moments)",
+    _new_outputs,
     __package__,
 )
 _backward = operators.define(
-    "depthwise_backward(Tensor x, Tensor? input_bias, Tensor weight, Tensor? bias, Tensor d_out, int dilation)"
-    " -> (Tensor d_x, Tensor d_parameters)",
-    lambda x, *_: (x.new_empty(x.shape), x.new_empty(11 * x.shape[-1], dtype=torch.float32)),
+    "depthwise_backward(Tensor x, Tensor? input_bias, Tensor weight, Tensor? bias, Tensor d_out, SymInt dilation)"
+    " -> (Tensor d_x, Tensor partials)",
+    _new_gradients,
     __package__,
 )
 
@@ -65,26 +106,29 @@ class _Depthwise(torch.autograd.Function):
     def forward(
         ctx: Any,
         x: Tensor,
-        input_bias: Tensor | None,
         weight: Tensor,
         bias: Tensor | None,
+        input_bias: Tensor | None,
         dilation: int,
         measure: bool,
     ) -> tuple[Tensor, Tensor]:
         operands = [dense(tensor) for tensor in (x, input_bias, weight, bias)]
         out, moments = _forward(*operands, dilation, measure)
         ctx.save_for_backward(*operands)
-        ctx.dilation = dilation
+        ctx.parameters, ctx.dilation = (weight, bias, input_bias), dilation
         ctx.mark_non_differentiable(moments)
         ctx.set_materialize_grads(False)
         return out, moments
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, d_out: Tensor | None, _: object) -> tuple[Tensor | None, ...]:
         if d_out is None:
             return (None,) * 6
-        d_x, d_parameters = _backward(*ctx.saved_tensors, d_out.contiguous(), ctx.dilation)
+        d_x, partials = _backward(*ctx.saved_tensors, d_out.contiguous(), ctx.dilation)
         channels = d_x.shape[-1]
-        d_weight, d_bias, d_input_bias = d_parameters.split([9 * channels, channels, channels])
-        return operators.wanted(ctx, d_x, d_input_bias, d_weight.view(channels, 1, 3, 3), d_bias, None, None)
+
+        def summed() -> tuple[Tensor, ...]:
+            d_weight, d_bias, d_input_bias = partials.sum(0).split([9 * channels, channels, channels])
+            return d_weight.view(channels, 1, 3, 3), d_bias, d_input_bias
+
+        return operators.wanted(ctx, d_x, *gradients_of(ctx.parameters, summed, partials), None, None)

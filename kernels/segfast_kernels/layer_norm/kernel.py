@@ -1,6 +1,7 @@
 """LayerNorm, with the residual update before it.
 
-Rows are narrow (32 to 512 channels), so a program takes many. The backward pass finds each row's mean and
+Rows are narrow (32 to 1,024 channels), so a program takes many. Triton's tiles are powers of two and rows are not, so
+a row is a tuple of pieces: 320 channels are five of 64, and no lane idles. The backward pass finds each row's mean and
 deviation again from the row, which it has to read anyway, and so the forward pass stores neither.
 """
 
@@ -9,32 +10,76 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..launching import on_device_of, tiles
+from ..chaining import await_inputs
+from ..launching import launch
+from .tiling import tiling
 
 COUNTS = ("row_count", "rows_per_item", "scale_stride")
 
 
 @triton.jit
-def _vector(Vector: tl.tensor, WIDTH: tl.constexpr, BLOCK_WIDTH: tl.constexpr) -> tl.tensor:
-    columns = tl.arange(0, BLOCK_WIDTH)[None, :]
-    return tl.load(Vector + columns, columns < WIDTH, other=0.0).to(tl.float32)
-
-
-@triton.jit
-def _tile(
-    tile: tl.tensor, row_count: tl.tensor, WIDTH: tl.constexpr, BLOCK_ROWS: tl.constexpr, BLOCK_WIDTH: tl.constexpr
+def _piece(
+    rows: tl.tensor, row_count: tl.tensor, index: tl.constexpr, WIDTH: tl.constexpr, PIECE: tl.constexpr
 ) -> tl.tuple:
-    rows = tile.to(tl.int64) * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)[:, None]
-    columns = tl.arange(0, BLOCK_WIDTH)[None, :]
-    return rows, rows * WIDTH + columns, (rows < row_count) & (columns < WIDTH)
+    """Offsets of one piece of these rows, and which of them exist."""
+    columns = index * PIECE + tl.arange(0, PIECE)[None, :]
+    return rows * WIDTH + columns, (rows < row_count) & (columns < WIDTH)
 
 
 @triton.jit
-def _standardise(x: tl.tensor, inside: tl.tensor, eps: tl.tensor, WIDTH: tl.constexpr) -> tl.tuple:
-    """Rows of zero mean and unit deviation, and the factor that scaled each."""
-    centred = tl.where(inside, x - tl.sum(x, 1, keep_dims=True) / WIDTH, 0.0)
-    factor = tl.rsqrt(tl.sum(centred * centred, 1, keep_dims=True) / WIDTH + eps)
-    return centred * factor, factor
+def _load(Map: tl.tensor, rows: tl.tensor, row_count: tl.tensor, WIDTH: tl.constexpr, PIECE: tl.constexpr) -> tl.tuple:
+    pieces: tl.tuple = ()
+    for index in tl.static_range((WIDTH + PIECE - 1) // PIECE):
+        offsets, inside = _piece(rows, row_count, index, WIDTH, PIECE)
+        pieces += (tl.load(Map + offsets, inside, other=0.0).to(tl.float32),)
+    return pieces
+
+
+@triton.jit
+def _vector(Vector: tl.tensor, WIDTH: tl.constexpr, PIECE: tl.constexpr) -> tl.tuple:
+    return _load(Vector, 0, 1, WIDTH, PIECE)
+
+
+@triton.jit
+def _store(Map: tl.tensor, rows: tl.tensor, row_count: tl.tensor, pieces: tl.tuple, WIDTH: tl.constexpr) -> None:
+    for index in tl.static_range(len(pieces)):
+        offsets, inside = _piece(rows, row_count, index, WIDTH, pieces[index].shape[1])
+        tl.store(Map + offsets, pieces[index].to(Map.dtype.element_ty), inside)
+
+
+@triton.jit
+def _add(left: tl.tuple, right: tl.tuple) -> tl.tuple:
+    pieces: tl.tuple = ()
+    for index in tl.static_range(len(left)):
+        pieces += (left[index] + right[index],)
+    return pieces
+
+
+@triton.jit
+def _multiply(left: tl.tuple, right: tl.tuple) -> tl.tuple:
+    pieces: tl.tuple = ()
+    for index in tl.static_range(len(left)):
+        pieces += (left[index] * right[index],)
+    return pieces
+
+
+@triton.jit
+def _mean(pieces: tl.tuple, WIDTH: tl.constexpr) -> tl.tensor:
+    total = pieces[0]
+    for index in tl.static_range(1, len(pieces)):
+        total += pieces[index]
+    return tl.sum(total, 1, keep_dims=True) / WIDTH
+
+
+@triton.jit
+def _standardise(x: tl.tuple, eps: tl.tensor, WIDTH: tl.constexpr) -> tl.tuple:
+    """Rows of zero mean and unit deviation, still 0 past their end, and the factor that scaled each."""
+    mean = _mean(x, WIDTH)
+    centred: tl.tuple = ()
+    for index in tl.static_range(len(x)):
+        centred += (tl.where(_piece(0, 1, index, WIDTH, x[0].shape[1])[1], x[index] - mean, 0.0),)
+    factor = tl.rsqrt(_mean(_multiply(centred, centred), WIDTH) + eps)
+    return [piece * factor for piece in centred], factor
 
 
 @triton.jit(do_not_specialize=COUNTS)
@@ -47,31 +92,31 @@ def norm_forward(
     Bias: tl.tensor,
     Total: tl.tensor,
     Out: tl.tensor,
-    row_count: tl.int32,
-    rows_per_item: tl.int32,
-    scale_stride: tl.int32,
     eps: tl.float32,
+    row_count: tl.int64,
+    rows_per_item: tl.int64,
+    scale_stride: tl.int32,
     WIDTH: tl.constexpr,
+    PIECE: tl.constexpr,
     BLOCK_ROWS: tl.constexpr,
-    BLOCK_WIDTH: tl.constexpr,
 ) -> None:
-    rows, offsets, inside = _tile(tl.program_id(0), row_count, WIDTH, BLOCK_ROWS, BLOCK_WIDTH)
-    x = tl.load(X + offsets, inside, other=0.0).to(tl.float32)
-    added = 0.0
-    if AddedBias is not None:
-        added = _vector(AddedBias, WIDTH, BLOCK_WIDTH)
+    rows = tl.program_id(0).to(tl.int64) * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)[:, None]
+    await_inputs()
+    x = _load(X, rows, row_count, WIDTH, PIECE)
+    weight, bias = _vector(Weight, WIDTH, PIECE), _vector(Bias, WIDTH, PIECE)
     if Update is not None:
-        added += tl.load(Update + offsets, inside, other=0.0).to(tl.float32)
+        update = _load(Update, rows, row_count, WIDTH, PIECE)
+        if AddedBias is not None:
+            update = _add(update, _vector(AddedBias, WIDTH, PIECE))
         if Scale is not None:
-            added *= tl.load(Scale + rows // rows_per_item * scale_stride, rows < row_count, other=0.0)
-        total = (x + added).to(Total.dtype.element_ty)
-        tl.store(Total + offsets, total, inside)
-        x = total.to(tl.float32)
-    else:
-        x += added
-    standard, _ = _standardise(x, inside, eps, WIDTH)
-    out = standard * _vector(Weight, WIDTH, BLOCK_WIDTH) + _vector(Bias, WIDTH, BLOCK_WIDTH)
-    tl.store(Out + offsets, out.to(Out.dtype.element_ty), inside)
+            scale = tl.load(Scale + rows // rows_per_item * scale_stride, rows < row_count, other=0.0)
+            update = [piece * scale for piece in update]
+        x = [piece.to(Total.dtype.element_ty).to(tl.float32) for piece in _add(x, update)]
+        _store(Total, rows, row_count, x, WIDTH)
+    elif AddedBias is not None:
+        x = _add(x, _vector(AddedBias, WIDTH, PIECE))
+    standard, _ = _standardise(x, eps, WIDTH)
+    _store(Out, rows, row_count, _add(_multiply(standard, weight), bias), WIDTH)
 
 
 @triton.jit(do_not_specialize=COUNTS)
@@ -85,46 +130,49 @@ def norm_backward(
     DX: tl.tensor,
     DUpdate: tl.tensor,
     Partials: tl.tensor,  # (programs, 3, WIDTH): toward the weight's, the bias's and the added bias's gradients
-    row_count: tl.int32,
-    rows_per_item: tl.int32,
-    scale_stride: tl.int32,
     eps: tl.float32,
+    row_count: tl.int64,
+    rows_per_item: tl.int64,
+    scale_stride: tl.int32,
     WIDTH: tl.constexpr,
+    PIECE: tl.constexpr,
     BLOCK_ROWS: tl.constexpr,
-    BLOCK_WIDTH: tl.constexpr,
 ) -> None:
-    weight = _vector(Weight, WIDTH, BLOCK_WIDTH)
-    d_weight = tl.zeros([BLOCK_ROWS, BLOCK_WIDTH], tl.float32)
-    d_bias, d_added_bias = tl.zeros_like(d_weight), tl.zeros_like(d_weight)
+    await_inputs()
+    weight = _vector(Weight, WIDTH, PIECE)
+    d_weight = [tl.zeros([BLOCK_ROWS, PIECE], tl.float32) for _ in weight]
+    d_bias, d_added_bias = d_weight, d_weight
     for tile in range(tl.program_id(0), tl.cdiv(row_count, BLOCK_ROWS), tl.num_programs(0)):
-        rows, offsets, inside = _tile(tl.cast(tile, tl.int64), row_count, WIDTH, BLOCK_ROWS, BLOCK_WIDTH)
-        x = tl.load(X + offsets, inside, other=0.0).to(tl.float32)
-        d_out = tl.load(DOut + offsets, inside, other=0.0).to(tl.float32)
-        d_x = tl.zeros_like(x)
+        rows = tl.cast(tile, tl.int64) * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)[:, None]
+        x, d_out = _load(X, rows, row_count, WIDTH, PIECE), _load(DOut, rows, row_count, WIDTH, PIECE)
         if DTotal is not None:
-            d_x = tl.load(DTotal + offsets, inside, other=0.0).to(tl.float32)
+            d_total = _load(DTotal, rows, row_count, WIDTH, PIECE)
+        if Scale is not None:
+            scale = tl.load(Scale + rows // rows_per_item * scale_stride, rows < row_count, other=0.0)
         if InputBias is not None:
-            x += _vector(InputBias, WIDTH, BLOCK_WIDTH)
+            x = _add(x, _vector(InputBias, WIDTH, PIECE))
 
-        standard, factor = _standardise(x, inside, eps, WIDTH)
-        d_standard = d_out * weight
-        along = standard * tl.sum(d_standard * standard, 1, keep_dims=True) + tl.sum(d_standard, 1, keep_dims=True)
-        d_x += tl.where(inside, (d_standard - along / WIDTH) * factor, 0.0)
-        tl.store(DX + offsets, d_x.to(DX.dtype.element_ty), inside)
+        standard, factor = _standardise(x, eps, WIDTH)
+        d_standard = _multiply(d_out, weight)
+        slope, level = _mean(_multiply(d_standard, standard), WIDTH), _mean(d_standard, WIDTH)
+        factor = tl.where(rows < row_count, factor, 0.0)
+        d_x = [piece * factor for piece in _add(d_standard, [-level - piece * slope for piece in standard])]
+        if DTotal is not None:
+            d_x = _add(d_x, d_total)
+        _store(DX, rows, row_count, d_x, WIDTH)
 
         d_added = d_x
         if Scale is not None:
-            d_added *= tl.load(Scale + rows // rows_per_item * scale_stride, rows < row_count, other=0.0)
+            d_added = [piece * scale for piece in d_x]
         if DUpdate is not None:
-            tl.store(DUpdate + offsets, d_added.to(DUpdate.dtype.element_ty), inside)
-        d_weight += d_out * standard
-        d_bias += d_out
-        d_added_bias += d_added
+            _store(DUpdate, rows, row_count, d_added, WIDTH)
+        d_weight = _add(d_weight, _multiply(d_out, standard))
+        d_bias, d_added_bias = _add(d_bias, d_out), _add(d_added_bias, d_added)
 
-    columns = tl.arange(0, BLOCK_WIDTH)
     sums = d_weight, d_bias, d_added_bias
     for index in tl.static_range(3):
-        tl.store(Partials + (tl.program_id(0) * 3 + index) * WIDTH + columns, tl.sum(sums[index], 0), columns < WIDTH)
+        row = tl.program_id(0) * 3 + index
+        _store(Partials, row, row + 1, [tl.sum(piece, 0, keep_dims=True) for piece in sums[index]], WIDTH)
 
 
 def layer_norm(
@@ -139,11 +187,22 @@ def layer_norm(
     total: Tensor,
     out: Tensor,
 ) -> None:
-    row_tiles, shape = _shape(x, scale, tiles("layer_norm_forward", x.device))
-    with on_device_of(x):
-        norm_forward[(row_tiles,)](
-            x, update, added_bias, scale, weight, bias, None if update is None else total, out, eps=eps, **shape
-        )
+    programs, constants = tiling("layer_norm_forward", x)
+    outputs = None if update is None else total, out
+    launch(
+        norm_forward,
+        programs,
+        x,
+        update,
+        added_bias,
+        scale,
+        weight,
+        bias,
+        *outputs,
+        eps,
+        *_counts(x, scale),
+        **constants,
+    )
 
 
 def layer_norm_backward(
@@ -157,28 +216,13 @@ def layer_norm_backward(
     update_dtype: torch.dtype | None,
     d_x: Tensor,
     d_update: Tensor,
-    d_vectors: Tensor,
+    partials: Tensor,
 ) -> None:
-    tile = tiles("layer_norm_backward", x.device)
-    row_tiles, shape = _shape(x, scale, tile)
-    partials = d_vectors.new_empty(min(row_tiles, tile["programs"]), *d_vectors.shape)
-    gradients = d_total, d_out, d_x, d_update if update_dtype else None
-    with on_device_of(x):
-        norm_backward[(len(partials),)](x, input_bias, scale, weight, *gradients, partials, eps=eps, **shape)
-    torch.sum(partials, 0, out=d_vectors)
+    programs, constants = tiling("layer_norm_backward", x)
+    gradients = d_total, d_out, d_x, d_update if update_dtype else None, partials
+    launch(norm_backward, programs, x, input_bias, scale, weight, *gradients, eps, *_counts(x, scale), **constants)
 
 
-def _shape(x: Tensor, scale: Tensor | None, tile: dict[str, int]) -> tuple[int, dict[str, int]]:
-    """The number of tiles, and the kernels' arguments that describe them."""
-    width = x.shape[-1]
-    row_count, block_width = x.numel() // width, triton.next_power_of_2(width)
-    block_rows = max(1, tile["elements"] // block_width)
-    return triton.cdiv(row_count, block_rows), {
-        "row_count": row_count,
-        "rows_per_item": row_count // len(x),
-        "scale_stride": 0 if scale is None else scale.stride(0),
-        "WIDTH": width,
-        "BLOCK_ROWS": block_rows,
-        "BLOCK_WIDTH": block_width,
-        "num_warps": tile["num_warps"],
-    }
+def _counts(x: Tensor, scale: Tensor | None) -> tuple[int, int, int]:
+    row_count = x.numel() // x.shape[-1]
+    return row_count, row_count // x.shape[0], 0 if scale is None else scale.stride(0)

@@ -7,12 +7,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from .. import autocast, backends, operators
+from .. import autocast, operators
 from ..arguments import check_beside
+from ..deferral import gradients_of
+from ..dispatch import Backend, Op
 from ..operators import dense
 from . import reference
+from .tiling import tiling
 
 MAX_WIDTH = 2048  # a row stays in registers
 
@@ -27,9 +29,7 @@ def layer_norm(
 ) -> Tensor:
     """LayerNorm(x + input_bias)."""
     check_beside(x, x.shape[-1:], weight=weight, bias=bias, input_bias=input_bias)
-    if not _runs_kernel(x):
-        return reference.layer_norm(x, weight, bias, eps, input_bias, dtype)
-    return _LayerNorm.apply(x, None, input_bias, None, weight, bias, eps, dtype or autocast.operand_dtype(x))[1]
+    return _layer_norm(x, weight, bias, eps, input_bias, dtype or autocast.operand_dtype(x))
 
 
 def add_layer_norm(
@@ -49,13 +49,25 @@ def add_layer_norm(
     check_beside(x, x.shape[-1:], weight=weight, bias=bias, update_bias=update_bias)
     check_beside(x, x.shape, update=update)
     check_beside(x, x.shape[:1], scale=scale)
-    if not _runs_kernel(x):
-        return reference.add_layer_norm(x, update, weight, bias, eps, update_bias, scale, dtype)
-    return _LayerNorm.apply(x, update, update_bias, scale, weight, bias, eps, dtype or autocast.operand_dtype(x))
+    return _add_layer_norm(x, update, weight, bias, eps, update_bias, scale, dtype or autocast.operand_dtype(x))
 
 
-def _runs_kernel(x: Tensor) -> bool:
-    return backends.runs_triton("layer norm", x) and x.ndim > 1 and x.shape[-1] <= MAX_WIDTH
+def _fits(x: Tensor, *_: object) -> bool:
+    return x.ndim > 1 and x.shape[-1] <= MAX_WIDTH
+
+
+def _alone(
+    x: Tensor, weight: Tensor, bias: Tensor, eps: float, input_bias: Tensor | None, dtype: torch.dtype
+) -> Tensor:
+    return _after_update(x, None, weight, bias, eps, input_bias, None, dtype)[1]
+
+
+def _after_update(*arguments: Any) -> tuple[Tensor, Tensor]:
+    return operators.apply(_LayerNorm, *arguments)
+
+
+_layer_norm = Op(reference.layer_norm, Backend(_alone, ("layer norm",), _fits))
+_add_layer_norm = Op(reference.add_layer_norm, Backend(_after_update, ("layer norm",), _fits))
 
 
 def _new_outputs(x: Tensor, update: Tensor | None, *rest: Any) -> tuple[Tensor, Tensor]:
@@ -65,7 +77,8 @@ def _new_outputs(x: Tensor, update: Tensor | None, *rest: Any) -> tuple[Tensor, 
 def _new_gradients(x: Tensor, *rest: Any) -> tuple[Tensor, Tensor, Tensor]:
     update_dtype = rest[-1]
     d_update = x.new_empty(x.shape if update_dtype else 0, dtype=update_dtype)
-    return x.new_empty(x.shape), d_update, x.new_empty(3, x.shape[-1], dtype=torch.float32)
+    programs, _ = tiling("layer_norm_backward", x)
+    return x.new_empty(x.shape), d_update, x.new_empty(programs, 3, x.shape[-1], dtype=torch.float32)
 
 
 _forward = operators.define(
@@ -76,7 +89,7 @@ _forward = operators.define(
 )
 _backward = operators.define(
     "layer_norm_backward(Tensor x, Tensor? input_bias, Tensor? scale, Tensor weight, Tensor? d_total, Tensor d_out,"
-    " float eps, ScalarType? update_dtype) -> (Tensor d_x, Tensor d_update, Tensor d_vectors)",
+    " float eps, ScalarType? update_dtype) -> (Tensor d_x, Tensor d_update, Tensor partials)",
     _new_gradients,
     __package__,
 )
@@ -88,13 +101,14 @@ class _LayerNorm(torch.autograd.Function):
         ctx: Any,
         x: Tensor,
         update: Tensor | None,
-        added_bias: Tensor | None,
-        scale: Tensor | None,
         weight: Tensor,
         bias: Tensor,
         eps: float,
+        added_bias: Tensor | None,
+        scale: Tensor | None,
         dtype: torch.dtype,
     ) -> tuple[Tensor, Tensor]:
+        ctx.parameters = weight, bias, added_bias
         x, added_bias, weight = x.contiguous(), dense(added_bias), weight.contiguous()
         total, out = _forward(x, dense(update), added_bias, scale, weight, bias.contiguous(), eps, dtype)
         ctx.save_for_backward(*((x, added_bias) if update is None else (total, None)), scale, weight)
@@ -103,10 +117,10 @@ class _LayerNorm(torch.autograd.Function):
         return total, out
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, d_total: Tensor | None, d_out: Tensor | None) -> tuple[Tensor | None, ...]:
         x, *saved = ctx.saved_tensors
         d_total = dense(d_total) if ctx.update_dtype else None
         d_out = torch.zeros_like(x) if d_out is None else d_out.contiguous()
-        d_x, d_update, (d_weight, d_bias, d_added) = _backward(x, *saved, d_total, d_out, ctx.eps, ctx.update_dtype)
-        return operators.wanted(ctx, d_x, d_update, d_added, None, d_weight, d_bias, None, None)
+        d_x, d_update, partials = _backward(x, *saved, d_total, d_out, ctx.eps, ctx.update_dtype)
+        d_weight, d_bias, d_added = gradients_of(ctx.parameters, lambda: partials.sum(0).unbind(), partials)
+        return operators.wanted(ctx, d_x, d_update, d_weight, d_bias, None, d_added, None, None)

@@ -12,7 +12,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..launching import on_device_of, tiles
+from ..chaining import await_inputs
+from ..launching import cdiv, launch, tiles
 from ..resize.geometry import between, bilinear, blend, item_and_tile, locate, readers, share_of
 
 COUNTS = ("classes", "item_stride", "class_stride", "row_stride", "column_stride", "ignore_index")
@@ -34,7 +35,7 @@ def pixel_softmax(
     Entropy: tl.tensor,
     Partials: tl.tensor,  # each program's part of the mean loss
     per_pixel: tl.float32,  # one over the batch's pixels
-    ignore_index: tl.int32,
+    ignore_index: tl.int64,
     item_stride: tl.int64,
     class_stride: tl.int64,
     row_stride: tl.int64,
@@ -54,6 +55,7 @@ def pixel_softmax(
     left, right, across = between(columns, width, fine_width)
     cells = (top, left), (bottom, left), (top, right), (bottom, right)
     corners = [Logits + item * item_stride + cell[0] * row_stride + cell[1] * column_stride for cell in cells]
+    await_inputs()
 
     peak, best = _logit(corners, 0, down, across), tl.zeros([BLOCK], tl.int32)
     for index in range(1, classes):
@@ -102,7 +104,7 @@ def gather_gradient(
     DLoss: tl.tensor,
     DLogits: tl.tensor,  # (batch, h, w, classes)
     per_pixel: tl.float32,
-    ignore_index: tl.int32,
+    ignore_index: tl.int64,
     item_stride: tl.int64,
     class_stride: tl.int64,
     row_stride: tl.int64,
@@ -122,6 +124,7 @@ def gather_gradient(
     Logits += item * item_stride + own_class * class_stride
     near_rows = [tl.minimum(tl.maximum(rows + step, 0), last_row) * row_stride for step in (-1, 0, 1)]
     near_columns = [tl.minimum(tl.maximum(columns + step, 0), last_column) * column_stride for step in (-1, 0, 1)]
+    await_inputs()
     around = [[tl.load(Logits + near_row + near).to(tl.float32) for near_row in near_rows] for near in near_columns]
 
     first_row, row_count = readers(rows, height, fine_height)
@@ -158,10 +161,8 @@ def upsampled_best(
     logits: Tensor, size: Sequence[int], with_confidence: bool, best: Tensor, confidence: Tensor
 ) -> None:
     programs, shape = _shape(logits, size, 0, size[0] * size[1])
-    with on_device_of(logits):
-        pixel_softmax[(programs,)](
-            logits, None, None, best, confidence if with_confidence else None, None, None, None, **shape
-        )
+    outputs = best, confidence if with_confidence else None
+    launch(pixel_softmax, programs, logits, None, None, *outputs, None, None, None, **shape)
 
 
 def upsampled_loss(
@@ -175,8 +176,7 @@ def upsampled_loss(
 ) -> None:
     programs, shape = _shape(logits, size, ignore_index, size[0] * size[1])
     partials = loss.new_empty(programs)
-    with on_device_of(logits):
-        pixel_softmax[(programs,)](logits, labels, weight, None, None, *_saved(per_pixel), partials, **shape)
+    launch(pixel_softmax, programs, logits, labels, weight, None, None, *_saved(per_pixel), partials, **shape)
     torch.sum(partials, 0, out=loss)
 
 
@@ -190,8 +190,7 @@ def upsampled_loss_backward(
     d_logits: Tensor,
 ) -> None:
     programs, shape = _shape(logits, per_pixel.shape[2:], ignore_index, logits.shape[1:].numel())
-    with on_device_of(logits):
-        gather_gradient[(programs,)](logits, labels, weight, *_saved(per_pixel), d_loss, d_logits, **shape)
+    launch(gather_gradient, programs, logits, labels, weight, *_saved(per_pixel), d_loss, d_logits, **shape)
 
 
 def _saved(per_pixel: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -203,7 +202,7 @@ def _shape(logits: Tensor, size: Sequence[int], ignore_index: int, lanes: int) -
     """The number of programs for `lanes` an item, and the arguments that both kernels take."""
     batch, classes, height, width = logits.shape
     tile = tiles("losses", logits.device)
-    return batch * triton.cdiv(lanes, tile["BLOCK"]), {
+    return batch * cdiv(lanes, tile["BLOCK"]), {
         "per_pixel": 1 / (batch * size[0] * size[1]),
         "ignore_index": ignore_index,
         **dict(zip(("item_stride", "class_stride", "row_stride", "column_stride"), logits.stride(), strict=True)),

@@ -4,17 +4,19 @@ Logits are (batch, classes, h, w) with any strides, and are upsampled bilinearly
 (batch, H, W). Weights get no gradient.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from .. import backends, operators
+from .. import operators
 from ..arguments import check_beside, check_maps
+from ..dispatch import Backend, Op
 from ..operators import dense
 from . import banded, reference
+
+MAX_ITEM = 2**30  # pixels or logits: the kernels index within an item in 32 bits
 
 
 def upsampled_cross_entropy(
@@ -26,35 +28,61 @@ def upsampled_cross_entropy(
     """
     if labels.is_floating_point():
         raise TypeError(f"labels must be integers, but is {labels.dtype}")
-    if not _runs_kernel(logits, labels.shape[-2:], labels=labels, weight=weight):
-        return reference.upsampled_cross_entropy(logits, labels, weight, ignore_index)
-    return _Loss.apply(logits, labels, weight, labels.shape[1:], ignore_index)
+    _check(logits, labels.shape[-2:], labels=labels, weight=weight)
+    return _cross_entropy(logits, labels, weight, ignore_index)
 
 
 def upsampled_entropy(logits: Tensor, weight: Tensor) -> Tensor:
     """The mean over all pixels of entropy, in nats, times weight."""
-    if not _runs_kernel(logits, weight.shape[-2:], weight=weight):
-        return reference.upsampled_entropy(logits, weight)
-    return _Loss.apply(logits, None, weight, weight.shape[1:], 0)
+    _check(logits, weight.shape[-2:], weight=weight)
+    return _entropy(logits, weight)
 
 
 def upsampled_confidence(logits: Tensor, size: Sequence[int]) -> tuple[Tensor, Tensor]:
     """Each pixel's likeliest class, as uint8 for up to 256 classes, and its probability."""
-    return (_best if _runs_kernel(logits, size) else banded.best)(logits.detach(), size, True)
+    _check(logits, size)
+    return _confidence(logits.detach(), size)
 
 
 def upsampled_argmax(logits: Tensor, size: Sequence[int]) -> Tensor:
     """Each pixel's likeliest class, as uint8 for up to 256 classes."""
-    return (_best if _runs_kernel(logits, size) else banded.best)(logits.detach(), size, False)[0]
+    _check(logits, size)
+    return _argmax(logits.detach(), size)
 
 
-def _runs_kernel(logits: Tensor, size: Sequence[int], **planes: Tensor | None) -> bool:
+def _check(logits: Tensor, size: Sequence[int], **planes: Tensor | None) -> None:
     check_maps("logits", logits, "(batch, classes, height, width)")
     if len(size) != 2 or min(size) < 1:
         raise ValueError(f"the size to upsample to must be a height and a width, but is {tuple(size)}")
     check_beside(logits, (logits.shape[0], *size), **planes)
-    within_an_item = max(size[0] * size[1], logits.shape[1] * logits.shape[2] * logits.shape[3])  # indexed in 32 bits
-    return backends.runs_triton("losses", logits) and within_an_item <= 2**30
+
+
+def _fits(logits: Tensor, at: Tensor | Sequence[int], *_: object) -> bool:
+    """`at` is the size to upsample to, or planes of that size."""
+    height, width = at.shape[1:] if isinstance(at, Tensor) else at
+    return max(height * width, logits.shape[1] * logits.shape[2] * logits.shape[3]) <= MAX_ITEM
+
+
+def _cross_entropy_in_triton(logits: Tensor, labels: Tensor, weight: Tensor | None, ignore_index: int) -> Tensor:
+    return operators.apply(_Loss, logits, labels, weight, labels.shape[1:], ignore_index)
+
+
+def _entropy_in_triton(logits: Tensor, weight: Tensor) -> Tensor:
+    return operators.apply(_Loss, logits, None, weight, weight.shape[1:], 0)
+
+
+_cross_entropy = Op(reference.upsampled_cross_entropy, Backend(_cross_entropy_in_triton, ("losses",), _fits))
+_entropy = Op(reference.upsampled_entropy, Backend(_entropy_in_triton, ("losses",), _fits))
+_confidence = Op(
+    reference.upsampled_confidence,
+    Backend(lambda logits, size: _best(logits, size, True), ("losses",), _fits),
+    Backend(lambda logits, size: banded.best(logits, size, True)),
+)
+_argmax = Op(
+    reference.upsampled_argmax,
+    Backend(lambda logits, size: _best(logits, size, False)[0], ("losses",), _fits),
+    Backend(lambda logits, size: banded.best(logits, size, False)[0]),
+)
 
 
 def _new_best(logits: Tensor, size: Sequence[int], with_confidence: bool) -> tuple[Tensor, Tensor]:
@@ -67,7 +95,7 @@ def _new_loss(logits: Tensor, labels: Tensor | None, _: object, size: Sequence[i
     return per_pixel.new_empty(()), per_pixel
 
 
-_best = operators.define(
+_best: Callable[..., tuple[Tensor, Tensor]] = operators.define(
     "upsampled_best(Tensor logits, SymInt[] size, bool with_confidence) -> (Tensor best, Tensor confidence)",
     _new_best,
     __package__,
@@ -98,6 +126,5 @@ class _Loss(torch.autograd.Function):
         return loss
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, d_loss: Tensor) -> tuple[Tensor | None, ...]:
         return _backward(*ctx.saved_tensors, d_loss, ctx.ignore_index), None, None, None, None

@@ -10,7 +10,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..launching import on_device_of, tiles
+from ..chaining import await_inputs
+from ..launching import cdiv, launch, tiles
 from .geometry import between, bilinear, item_and_tile, locate, readers, share_of
 
 
@@ -49,6 +50,7 @@ def upsample(
     BLOCK_CHANNELS: tl.constexpr,
 ) -> None:
     item, rows, columns, channels, inside = _place(height, width, CHANNELS, BLOCK_PIXELS, BLOCK_CHANNELS)
+    await_inputs()
     total = tl.zeros([BLOCK_PIXELS, BLOCK_CHANNELS], tl.float32)
     for index in tl.static_range(len(Maps)):
         Map = Maps[index] + channels
@@ -78,6 +80,7 @@ def gather(
     BLOCK_CHANNELS: tl.constexpr,
 ) -> None:
     item, rows, columns, channels, inside = _place(height, width, CHANNELS, BLOCK_PIXELS, BLOCK_CHANNELS)
+    await_inputs()
     first_row, row_count = readers(rows, height, fine_height)
     first_column, column_count = readers(columns, width, fine_width)
     total = tl.zeros([BLOCK_PIXELS, BLOCK_CHANNELS], tl.float32)
@@ -105,20 +108,18 @@ def upsampled(maps: Sequence[Tensor], concatenate: bool, out: Tensor) -> None:
 def upsampled_backward(d_out: Tensor, height: int, width: int, d_map: Tensor) -> None:
     by_pixel = d_out.reshape(-1, d_out.shape[-1])
     by_pixel = by_pixel if by_pixel.stride(1) == 1 else by_pixel.contiguous()
-    grid, shape = _shape("resize_backward", d_map)
-    with on_device_of(d_out):
-        gather[grid](by_pixel, d_map, by_pixel.stride(0), *map(float, d_out.shape[1:3]), **shape)
+    programs, shape = _shape("resize_backward", d_map)
+    launch(gather, programs, by_pixel, d_map, by_pixel.stride(0), *map(float, d_out.shape[1:3]), **shape)
 
 
 def _upsample(maps: Sequence[Tensor], out: Tensor) -> None:
     heights, widths = (tuple(float(each.shape[axis]) for each in maps) for axis in (1, 2))
-    grid, shape = _shape("resize_forward", out)
-    with on_device_of(out):
-        upsample[grid](tuple(maps), heights, widths, out, out.stride(2), **shape)
+    programs, shape = _shape("resize_forward", out)
+    launch(upsample, programs, tuple(maps), heights, widths, out, out.stride(2), **shape)
 
 
-def _shape(kernel: str, written: Tensor) -> tuple[tuple[int], dict[str, float]]:
+def _shape(kernel: str, written: Tensor) -> tuple[int, dict[str, float]]:
     batch, height, width, channels = written.shape
     tile = tiles(kernel, written.device)
-    programs = batch * triton.cdiv(height * width, tile["BLOCK_PIXELS"]) * triton.cdiv(channels, tile["BLOCK_CHANNELS"])
-    return (programs,), {"height": float(height), "width": float(width), "CHANNELS": channels, **tile}
+    programs = batch * cdiv(height * width, tile["BLOCK_PIXELS"]) * cdiv(channels, tile["BLOCK_CHANNELS"])
+    return programs, {"height": float(height), "width": float(width), "CHANNELS": channels, **tile}

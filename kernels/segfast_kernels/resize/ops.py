@@ -8,24 +8,26 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from .. import backends, operators
+from .. import operators
 from ..arguments import check_beside, check_maps
+from ..dispatch import Backend, Op
 from . import reference
 
 
 def upsampled_sum(maps: Sequence[Tensor]) -> Tensor:
     """Their sum, in one pass."""
-    return _Upsampled.apply(False, *maps) if _runs_kernel(maps, False) else reference.upsampled_sum(maps)
+    _check(maps, concatenate=False)
+    return _upsampled_sum(maps)
 
 
 def upsampled_cat(maps: Sequence[Tensor]) -> Tensor:
     """Their channels side by side, each written straight into its place."""
-    return _Upsampled.apply(True, *maps) if _runs_kernel(maps, True) else reference.upsampled_cat(maps)
+    _check(maps, concatenate=True)
+    return _upsampled_cat(maps)
 
 
-def _runs_kernel(maps: Sequence[Tensor], concatenate: bool) -> bool:
+def _check(maps: Sequence[Tensor], concatenate: bool) -> None:
     for index, each in enumerate(maps):
         name = f"maps[{index}]"
         check_maps(name, each)
@@ -33,7 +35,18 @@ def _runs_kernel(maps: Sequence[Tensor], concatenate: bool) -> bool:
         check_beside(maps[0], (maps[0].shape[0], *each.shape[1:3], channels), **{name: each})
         if each.dtype != maps[0].dtype:
             raise TypeError(f"{name} is {each.dtype}, but maps[0] is {maps[0].dtype}")
-    return all(backends.runs_triton("resize", each) for each in maps)
+
+
+def _in_triton(concatenate: bool) -> Backend:
+    return Backend(
+        lambda maps: operators.apply(_Upsampled, concatenate, *maps),
+        ("resize",),
+        lambda maps: all(each.numel() > 0 for each in maps),
+    )
+
+
+_upsampled_sum = Op(reference.upsampled_sum, _in_triton(concatenate=False))
+_upsampled_cat = Op(reference.upsampled_cat, _in_triton(concatenate=True))
 
 
 def _new_output(maps: Sequence[Tensor], concatenate: bool) -> Tensor:
@@ -55,7 +68,6 @@ class _Upsampled(torch.autograd.Function):
         return _forward([each.contiguous() for each in maps], concatenate)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         parts = d_out.split([shape[-1] for shape in ctx.shapes], -1) if ctx.concatenate else [d_out] * len(ctx.shapes)
         pairs = zip(parts, ctx.shapes, strict=True)

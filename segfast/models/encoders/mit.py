@@ -38,7 +38,7 @@ class MixFfn(nn.Module):
         self.contract = LateBiasLinear(hidden, width)
 
     def forward(self, x: Tensor, ops: ModuleType) -> Unfinished:
-        x, bias = self.expand.unfinished(x, ops, "depthwise")
+        x, bias = self.expand.unfinished(x, ops)
         return self.contract.unfinished(ops.depthwise_gelu(x, self.depthwise.weight, self.depthwise.bias, bias), ops)
 
 

@@ -7,7 +7,7 @@ its normalised form together.
 from torch import Tensor, nn
 
 from ..branches import Branches
-from ..layers import LateBiasLinear, Unfinished
+from ..layers import LateBiasLinear, Linear, Unfinished
 
 
 class Attention(nn.Module):
@@ -19,15 +19,15 @@ class Attention(nn.Module):
         super().__init__()
         self.heads = heads
         self.reduce = reduce
-        self.q = nn.Linear(width, width)
-        self.kv = nn.Linear(width, 2 * width)
+        self.q = Linear(width, width)
+        self.kv = Linear(width, 2 * width)
         self.out = out(width, width)
 
     def forward(self, x: Tensor, branches: Branches, is_last: bool) -> Unfinished:
         coarse = x if self.reduce is None else self.reduce(x, branches.ops, x.dtype)
-        k, v = branches.ops.split_heads(self.kv(coarse.flatten(1, -2)), self.heads)
+        k, v = branches.ops.split_heads(self.kv(coarse.flatten(1, -2), branches.ops), self.heads)
         x, attend = (branches.for_head(x), branches.attend_last) if is_last else (x, branches.attend)
-        q = self.q(x.flatten(1, -2)).unflatten(2, (self.heads, -1)).transpose(1, 2)
+        q = self.q(x.flatten(1, -2), branches.ops).unflatten(2, (self.heads, -1)).transpose(1, 2)
         return self.out.unfinished(attend(q, k, v).transpose(1, 2).reshape(x.shape), branches.ops)
 
 

@@ -1,0 +1,1 @@
+"""Linear layers and dense convolutions, whose products are left to cuBLAS and cuDNN."""

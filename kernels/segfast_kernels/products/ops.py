@@ -1,0 +1,83 @@
+"""Linear layers and dense convolutions, whose weights' gradients can be deferred.
+
+Maps are (batch, height, width, channels).
+"""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import backends, deferral, operators
+from ..dispatch import Backend, Op
+from . import reference
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x·weightᵀ + bias. `weight` is (outputs, inputs), or a 1×1 convolution's."""
+    return _linear(x, weight, bias)
+
+
+def convolution(x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1, padding: int = 0) -> Tensor:
+    """`weight` is (outputs, inputs, rows, columns)."""
+    return _convolution(x, weight, bias, stride, padding)
+
+
+def split_bias(x: Tensor, bias: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    """The bias for a product with `x`, and the bias for the norm or depthwise op after it. One of them is None.
+
+    A kernel sums the bias's gradient along the way. Without one, the product adds the bias more cheaply.
+    """
+    return _split_bias(x, bias)
+
+
+def _defers(x: Tensor, weight: Tensor, *_: object) -> bool:
+    learns = torch.is_grad_enabled() and weight.requires_grad and x.dtype == weight.dtype
+    is_plain = not (torch.compiler.is_compiling() or torch._C._is_any_autocast_enabled())
+    return learns and is_plain and backends.triton_obstacle(x.device) is None
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        ctx.parameters = weight, bias
+        return reference.linear(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        has_bias = ctx.needs_input_grad[2]
+
+        def compute() -> deferral.Gradients:
+            rows = d_out.reshape(-1, d_out.shape[-1])
+            return (rows.T @ x.reshape(-1, x.shape[-1])).view(weight.shape), rows.sum(0) if has_bias else None
+
+        d_x = d_out @ weight.flatten(1) if ctx.needs_input_grad[0] else None
+        return d_x, *deferral.gradients_of(ctx.parameters, compute, x, d_out)
+
+
+class _Convolution(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        ctx.parameters, ctx.geometry = (weight, bias), ([stride] * 2, [padding] * 2, [1, 1], False, [0, 0], 1)
+        return reference.convolution(x, weight, bias, stride, padding)
+
+    @staticmethod
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        planes = d_out.permute(0, 3, 1, 2), x.permute(0, 3, 1, 2)
+        gradients = partial(torch.ops.aten.convolution_backward, *planes, weight, weight.shape[:1], *ctx.geometry)
+        wants_x, _, has_bias = ctx.needs_input_grad[:3]
+        d_x = gradients([True, False, False])[0].permute(0, 2, 3, 1) if wants_x else None
+        d_parameters = deferral.gradients_of(ctx.parameters, lambda: gradients([False, True, has_bias])[1:], x, d_out)
+        return operators.wanted(ctx, d_x, *d_parameters, None, None)
+
+
+_linear = Op(reference.linear, Backend(_Linear.apply, suits=_defers))
+_convolution = Op(reference.convolution, Backend(_Convolution.apply, suits=_defers))
+_split_bias = Op(
+    reference.split_bias, Backend(lambda x, bias: (None, bias), suits=lambda x, _: backends.runs("layer norm", x))
+)
