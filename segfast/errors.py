@@ -11,6 +11,11 @@ class SegfastError(ValueError):
     """Something that the user can mend. The message names the cause and the remedy."""
 
 
+def first_line(error: BaseException | None) -> str:
+    """Of another library's error, to quote within a sentence."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+
+
 @contextmanager
 def if_out_of_memory(message: str) -> Iterator[None]:
     try:

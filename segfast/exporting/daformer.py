@@ -7,7 +7,7 @@ import torch
 
 from ..errors import SegfastError
 from ..models.config import ModelConfig
-from ..models.weights.foreign import Weights
+from ..models.weights.pretrained import Weights
 from ..models.weights.spellings import AUTHORS, DAFORMER_HEAD, DAFORMERS_SEGFORMER_HEAD
 from .respelling import check_representable, for_epsilons, renamed
 

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 from torch import Tensor
 
 from ..models.config import ModelConfig
-from ..models.weights.foreign import Weights
+from ..models.weights.pretrained import Weights
 from .onnx_graph import OPSET
 from .onnx_network import Network
 

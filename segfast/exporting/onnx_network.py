@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..models.config import ModelConfig
 from ..models.heads import DILATIONS
-from ..models.weights.foreign import Weights
+from ..models.weights.pretrained import Weights
 from .onnx_graph import Graph, Value
 
 BATCH_NORM_EPS = 1e-5

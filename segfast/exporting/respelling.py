@@ -4,7 +4,7 @@ import re
 
 from ..errors import SegfastError
 from ..models.config import MitConfig, ModelConfig
-from ..models.weights.foreign import Weights
+from ..models.weights.pretrained import Weights
 from ..models.weights.spellings import EncoderSpelling
 
 _FEEDS_THE_STREAM = re.compile(r"\.(embed\.norm|attention\.out|ffn\.contract)\.")

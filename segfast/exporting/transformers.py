@@ -10,7 +10,8 @@ from ..classes import IGNORE
 from ..files import replacing
 from ..models.config import ModelConfig
 from ..models.weights.descriptions import CONFIG_NAME, PREPROCESSOR_NAME
-from ..models.weights.foreign import Weights, reverse_stages
+from ..models.weights.foreign import reverse_stages
+from ..models.weights.pretrained import Weights
 from ..models.weights.spellings import TRANSFORMERS_FILES, TRANSFORMERS_HEAD
 from ..models.weights.storage import MODEL_NAME
 from .respelling import check_representable, for_epsilons, renamed

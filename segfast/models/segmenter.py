@@ -14,10 +14,12 @@ from .dropping import keep_factors
 from .encoders import Progress, build_encoder
 from .heads import HEADS
 from .inputs import Normalise, inverse_depth
+from .light_head import LightHead
 from .precision import is_dense_convolution
 from .resizing import resized
 
 LOGIT_STRIDE = 4  # in pixels of the image as it is given, whatever the encoder and the scale
+_SAVED_MAPS = {"daformer": 42, "segformer": 4, "mmseg": 7, "light": 10}  # each of the head's width
 
 
 class Segmenter(nn.Module):
@@ -26,7 +28,7 @@ class Segmenter(nn.Module):
         self.config, self.fused = config, fused
         self.normalise = Normalise(config)
         self.encoder = build_encoder(config.encoder, config.scale)
-        self.head = HEADS[config.head](config, fold=fused)
+        self.head = LightHead(config) if config.head == "light" else HEADS[config.head](config, fold=fused)
         for layer in self.modules():
             if is_dense_convolution(layer):  # laid out as the maps are, or each call would transpose it
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
@@ -72,6 +74,13 @@ class Segmenter(nn.Module):
         """How many uniform draws decide one item's drop-path and dropout."""
         return self.encoder.noise_size + self.config.head_width
 
+    def saved_bytes(self, element_size: int) -> float:
+        """An estimate of what the backward pass keeps for each pixel of the input."""
+        config = self.config
+        stride = LOGIT_STRIDE if config.head == "light" else config.encoder.strides[0] / config.scale
+        head = _SAVED_MAPS[config.head] * config.head_width * element_size / stride**2
+        return self.encoder.saved_bytes(element_size) + head
+
     def segment(
         self, inputs: Tensor | Progress, branches: Branches, noise: Tensor | None = None
     ) -> tuple[list[Tensor], Tensor]:
@@ -86,9 +95,11 @@ class Segmenter(nn.Module):
         if noise is not None:
             draws = branches.for_head(noise)[:, self.encoder.noise_size :]
             scales = keep_factors(draws, self.config.dropout).chunk(count)
+        images = inputs.images if isinstance(inputs, Progress) else inputs
+        if isinstance(self.head, LightHead):
+            return self.head(branches.for_head(images), features, branches.ops, scales), features[-1]
         logits = self.head(features, branches.ops, scales)
-        if self.encoder.resizes or self.config.encoder.strides[0] != LOGIT_STRIDE:
-            images = inputs.images if isinstance(inputs, Progress) else inputs
+        if self.encoder.resizes:
             size = [(side + LOGIT_STRIDE - 1) // LOGIT_STRIDE for side in images.shape[2:]]
             logits = [resized(part, size) for part in logits]
         return logits, features[-1]

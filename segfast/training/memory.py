@@ -15,15 +15,13 @@ from ..runtime import DTYPES, Runtime
 USABLE_SHARE = 0.7  # the rest is for what allocators waste, side streams, scoring and other programs
 CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 BYTES_A_PARAMETER = 30  # the student with its gradients and moments, the teacher, the frozen encoder, and their casts
-HEAD_MAPS = {"daformer": 42, "segformer": 4, "mmseg": 7}  # at stride 4, each of the head's width
 WITHOUT_KERNELS = 1.5  # PyTorch's own operators keep more for the backward pass
 
 
 def one_batch_bytes(method: Method, batch_size: int, crop: int, where: Runtime) -> int:
     """An estimate, from what the layers keep for the backward pass."""
     config, element = method.student.config, DTYPES[where.precision].itemsize
-    encoder = method.student.encoder.saved_bytes(element)
-    a_pixel = encoder + HEAD_MAPS[config.head] * config.head_width * element / 4**2
+    a_pixel = method.student.saved_bytes(element)
     if backends.triton_obstacle(where.device):
         a_pixel = WITHOUT_KERNELS * a_pixel + 4 * len(config.classes)  # and logits at full size
     pixels = len(method.BRANCH_NAMES) * batch_size * crop**2

@@ -16,6 +16,7 @@ from segfast.models.branches import Branches
 from segfast.models.config import ENCODERS
 from segfast.models.encoders import build_encoder
 from segfast.models.weights import loading, storage
+from segfast.models.weights.pretrained import Pretrained
 from segfast.tensor_files import TensorFormat
 from segfast.training.settings import Settings
 from segfast.training.start import starting_weights
@@ -92,21 +93,6 @@ def test_a_transformers_segformer(tmp_path, names_in_memory):
     ours, images = segfast.load(tmp_path), torch.randn(2, 3, 70, 90, dtype=torch.float64)
     assert ours.config.classes.names == tuple("abcdefghijk")
     torch.testing.assert_close(ours.double()(images), theirs.double()(images).logits)
-
-
-@pytest.fixture
-def hub(monkeypatch, tmp_path):
-    """Put a repository into the hub client's cache, where it finds it offline."""
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-
-    def repository(name):
-        root = tmp_path / f"models--{name.replace('/', '--')}"
-        (root / "snapshots" / ("0" * 40)).mkdir(parents=True)
-        (root / "refs").mkdir()
-        (root / "refs" / "main").write_text("0" * 40)
-        return root / "snapshots" / ("0" * 40)
-
-    return repository
 
 
 @pytest.mark.parametrize("name", ["nvidia/mit-b0", "mit_b0"])
@@ -312,5 +298,5 @@ def test_a_checkpoint_that_was_unpacked_and_zipped_again(tmp_path):
 def test_loaded_weights_keep_the_models_memory_format():
     weight = torch.randn(4, 3, 2, 2)
     conv = torch.nn.Conv2d(3, 4, 2, bias=False).to(memory_format=torch.channels_last)
-    loading.Pretrained("conv", ENCODERS["mit_tiny"], None, {"weight": weight}).fill(conv)
+    Pretrained("conv", ENCODERS["mit_tiny"], None, {"weight": weight}).fill(conv)
     assert conv.weight.is_contiguous(memory_format=torch.channels_last) and conv.weight.equal(weight)

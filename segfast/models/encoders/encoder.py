@@ -1,7 +1,8 @@
 """What heads, methods and the trainer may ask of any encoder. Maps are (batch, height, width, channels)."""
 
+import re
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -36,6 +37,8 @@ class Encoder(nn.Module):
 
     `config` has their channels and strides. Images are enlarged by `scale`.
     """
+
+    LEAST_MULTIPLES = 1  # in the side of an input
 
     def __init__(self, config: EncoderConfig, scale: float) -> None:
         super().__init__()
@@ -85,6 +88,15 @@ class Encoder(nn.Module):
         """The residual stream keeps the norms' precision, however the matrices are cast."""
         return next(each.weight.dtype for each in self.modules() if isinstance(each, nn.LayerNorm))
 
+    @property
+    def operand_dtype(self) -> torch.dtype:
+        """What the matrices multiply in, and the maps' dtype."""
+        return operand_dtype(next(matrix_operands(self)))
+
+    def decays(self, name: str) -> bool:
+        """Whether this parameter takes weight decay."""
+        return self.get_parameter(name).ndim > 1 and not re.search(r"pos(itions|_embed)|_token", name)
+
     def freeze(self, blocks: int | None = None) -> Self:
         """Freeze the embedding and this many blocks, or by default everything.
 
@@ -123,15 +135,17 @@ class Encoder(nn.Module):
         multiple = self.config.multiple
         percent = round(100 * self.scale)  # whole numbers, so that an exported graph rounds as Python does
 
-        def side(length: int) -> int:
-            return multiple * torch.sym_max(1, (percent * length + 50 * multiple) // (100 * multiple))
+        def side(length: int) -> Any:
+            return multiple * torch.sym_max(
+                self.LEAST_MULTIPLES, (percent * length + 50 * multiple) // (100 * multiple)
+            )
 
         return side(height), side(width)
 
     def _start(self, images: Tensor) -> Progress:
         pixels = (resized(images, self.input_size(*images.shape[2:])) if self.resizes else images).permute(0, 2, 3, 1)
-        dtype = operand_dtype(next(matrix_operands(self)))
-        return Progress(images, 0, pixels.to(dtype, memory_format=torch.contiguous_format).contiguous())
+        pixels = pixels.to(self.operand_dtype, memory_format=torch.contiguous_format).contiguous()
+        return Progress(images, 0, pixels)
 
     def _path_scales(self, noise: Tensor | None, drop_path: float) -> Tensor | None:
         if noise is None or not (self.noise_size and drop_path):

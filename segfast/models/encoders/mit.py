@@ -93,6 +93,9 @@ class MixTransformer(Encoder):
             groups += [embedding + blocks[0], *blocks[1:]] if index else [embedding, *blocks]
         return groups
 
+    def decays(self, name: str) -> bool:
+        return "norm" not in name  # as in DAFormer
+
     def saved_bytes(self, element_size: int) -> float:
         # A block keeps the stream twice in fp32, both norms, q, attention's output, and two of the Mix-FFN's wide maps.
         config = self.config

@@ -35,9 +35,14 @@ class Description:
     short_side: int | None = None
 
 
+def transformers_settings(folder: Path) -> dict[str, Any]:
+    settings = _read_json(folder / CONFIG_NAME)
+    _check_fixed(settings)
+    return settings
+
+
 def from_transformers(folder: Path) -> Description:
-    config, preprocessor = (_read_json(folder / name) for name in (CONFIG_NAME, PREPROCESSOR_NAME))
-    _check_fixed(config)
+    config, preprocessor = transformers_settings(folder), _read_json(folder / PREPROCESSOR_NAME)
     try:
         labels = config.get("id2label") or {}
         description = Description(

@@ -8,9 +8,8 @@ from torch import Tensor
 
 from ...errors import SegfastError
 from . import spellings
+from .pretrained import Weights
 from .spellings import STAGES, EncoderSpelling
-
-Weights = dict[str, Tensor]
 
 MAX_DEPTH = 64  # blocks in a stage. B5 has 40
 
@@ -44,17 +43,25 @@ def convert(foreign: Weights) -> Weights:
         module, _, part = name.replace(".in_proj_", ".in_proj.").rpartition(".")
         weights[f"{_our_names()[module]}.{part}" if module in _our_names() else name] = tensor
 
-    for name in list(weights):
+    weights = with_our_attention(weights)
+    for name in weights:
+        if name.endswith((".ffn.expand.weight", ".ffn.contract.weight")):  # mmsegmentation's are 1×1 convolutions
+            weights[name] = weights[name].flatten(1)
+    coarsest_first = "decode_head.linear_c1.proj.weight" in student or "decode_head.linear_fuse.weight" in student
+    if coarsest_first and "head.fuse.conv.weight" in weights:
+        weights["head.fuse.conv.weight"] = reverse_stages(weights["head.fuse.conv.weight"])
+    return weights
+
+
+def with_our_attention(given: Weights) -> Weights:
+    """q and kv, from three layers or from one."""
+    weights = dict(given)
+    for name in given:
         if ".attention.k." in name and (values := name.replace(".k.", ".v.")) in weights:
             weights[name.replace(".k.", ".kv.")] = torch.cat([weights.pop(name), weights.pop(values)])
         elif ".attention.qkv." in name:
             q_and_kv = weights[name].tensor_split([len(weights.pop(name)) // 3])
             weights[name.replace(".qkv.", ".q.")], weights[name.replace(".qkv.", ".kv.")] = q_and_kv
-        elif name.endswith((".ffn.expand.weight", ".ffn.contract.weight")):  # mmsegmentation's are 1×1 convolutions
-            weights[name] = weights[name].flatten(1)
-    coarsest_first = "decode_head.linear_c1.proj.weight" in student or "decode_head.linear_fuse.weight" in student
-    if coarsest_first and "head.fuse.conv.weight" in weights:
-        weights["head.fuse.conv.weight"] = reverse_stages(weights["head.fuse.conv.weight"])
     return weights
 
 
@@ -69,7 +76,8 @@ def encoder_spelling(foreign: Weights) -> EncoderSpelling:
     for network, pattern in _OTHER_NETWORKS.items():
         if any(map(re.compile(pattern).search, names)):
             raise SegfastError(
-                f"is {network}. segfast runs MiT and PVTv2 encoders under a SegFormer or DAFormer head, and no other."
+                f"is {network}. segfast opens MiT and PVTv2 encoders under a SegFormer or DAFormer head, and DINOv2. "
+                "For a backbone's weights from timm, give its name too, as --encoder timm/NAME."
             )
     modules = {name.rpartition(".")[0] for name in names}
     known = [len(modules & set(spelling.names([1] * STAGES).values())) for spelling in spellings.ENCODER_SPELLINGS]

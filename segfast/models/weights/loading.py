@@ -1,65 +1,19 @@
 """Open weights in any layout that segfast knows, and build the model that they belong to."""
 
-from dataclasses import dataclass
 from pathlib import Path
-
-import torch
-from torch import Tensor, nn
 
 from ...classes import Classes
 from ...errors import SegfastError
-from ..config import MitConfig, ModelConfig
+from ..config import EncoderConfig, MitConfig, ModelConfig, TimmConfig
+from ..encoders.timm import describe
 from ..segmenter import Segmenter
-from . import checkpoints, descriptions, foreign, sources, storage
+from . import checkpoints, descriptions, dinov2, foreign, sources, storage, timm
 from .descriptions import Description
-from .foreign import Weights
+from .pretrained import Pretrained, Weights
 from .spellings import STAGES, EncoderSpelling
 
 _STEM = "encoder.stages.0.embed.conv.weight"
 _HEAD_KEYS = {"daformer": "head.direct.conv.weight", "mmseg": "head.project.0.conv.weight"}  # what only that head has
-
-
-@dataclass(frozen=True)
-class Pretrained:
-    name: str
-    encoder: MitConfig
-    model: ModelConfig | None  # None for an ImageNet encoder, which has no head
-    weights: Weights
-
-    def segmenter(self, fused: bool) -> Segmenter:
-        if self.model is None:
-            raise SegfastError(f"{self.name} is an encoder with no segmentation head. Train one from it with --init.")
-        with torch.device("meta"):
-            model = Segmenter(self.model, fused)
-        self.fill(model)
-        return model.eval()
-
-    def fill(self, module: nn.Module, prefix: str = "") -> None:
-        """Give `module` every one of its weights from those under `prefix`, or refuse."""
-        wanted = module.state_dict()
-        given = {name.removeprefix(prefix): value for name, value in self.weights.items() if name.startswith(prefix)}
-        counters = {name: torch.tensor(0) for name in wanted if name.endswith("num_batches_tracked")}
-        given = counters | given
-        faults = [
-            *(f"{prefix}{name} is missing" for name in wanted if name not in given),
-            *(f"{prefix}{name} has no place" for name in given if name not in wanted),
-            *(
-                f"{prefix}{name} is {tuple(given[name].shape)}, not {tuple(value.shape)}"
-                for name, value in wanted.items()
-                if name in given and given[name].shape != value.shape
-            ),
-        ]
-        if faults:
-            more = f", and {len(faults) - 3} more" if len(faults) > 3 else ""
-            raise SegfastError(f"{self.name} does not fit a SegFormer: {'; '.join(faults[:3])}{more}.")
-        module.load_state_dict({name: _stored_like(value, given[name]) for name, value in wanted.items()}, assign=True)
-
-
-def _stored_like(slot: Tensor, value: Tensor) -> Tensor:
-    """`value` in the dtype and memory format of the tensor that it replaces."""
-    if (value.dtype, value.stride()) == (slot.dtype, slot.stride()):
-        return value
-    return torch.empty_strided(slot.shape, slot.stride(), dtype=slot.dtype, device=value.device).copy_(value)
 
 
 def load(path_or_hub_name: str | Path, fused: bool = True) -> Segmenter:
@@ -67,28 +21,46 @@ def load(path_or_hub_name: str | Path, fused: bool = True) -> Segmenter:
     return read(path_or_hub_name).segmenter(fused)
 
 
-def read(name: str | Path) -> Pretrained:
+def read(name: str | Path, expected: EncoderConfig | None = None) -> Pretrained:
+    """A file of timm's says nothing of its network, and opens only as the `expected` one."""
+    if backbone := sources.timm_backbone(name):
+        return timm.download(describe(backbone))
     path = sources.locate(name)
     if storage.MODEL_FORMAT.holds(path):
-        config, weights = storage.read(path)
-        return Pretrained(str(name), config.encoder, config, weights)
+        return Pretrained.whole(str(name), *storage.read(path))
     tensors, meta = checkpoints.read(path)
+    if any(key.endswith("head.classifier.weight") and "decode_head." not in key for key in tensors):
+        raise SegfastError(
+            f"{name} is the state_dict of a segfast model, which lacks its classes and preprocessing. Write the model "
+            "with segfast.save(model, path). If only this file is left, rebuild the model with segfast.create or "
+            "segfast.load, call its load_state_dict, and save that."
+        )
+    if isinstance(expected, TimmConfig):
+        return timm.from_tensors(str(name), expected, tensors)
+    folder = path.parent if path.name in sources.WEIGHT_NAMES and not meta else None
+    network = "DINOv2" if dinov2.holds(tensors) else "a SegFormer"
     try:
+        if network == "DINOv2":
+            encoder, weights = dinov2.convert(tensors, descriptions.transformers_settings(folder) if folder else {})
+            return Pretrained(str(name), encoder, None, weights)
         spelling = foreign.encoder_spelling(tensors)
-        in_a_folder = path.name in sources.WEIGHT_NAMES and not meta
-        description = descriptions.from_transformers(path.parent) if in_a_folder else descriptions.from_openmmlab(meta)
-        # Cloned, so that nothing keeps a mapping of a file that its owner may replace.
-        weights = {key: tensor.clone() for key, tensor in foreign.convert(tensors).items()}
-        if description.bgr:
-            weights[_STEM] = weights[_STEM].flip(1)
-        encoder = _encoder_config(weights, spelling, description.heads)
-        has_head = any(key.startswith(("head.", "decode_head.")) for key in weights)
-        model = _model_config(encoder, weights, description) if has_head else None
+        description = descriptions.from_transformers(folder) if folder else descriptions.from_openmmlab(meta)
+        return _segformer(str(name), tensors, spelling, description)
     except KeyError as error:
-        raise SegfastError(f"{name} does not fit a SegFormer: {error.args[0]} is missing.") from None
+        raise SegfastError(f"{name} does not fit {network}: {error.args[0]} is missing.") from None
     except SegfastError as error:  # each of these goes on from the model's name
         raise SegfastError(f"{name} {error}") from None
-    return Pretrained(str(name), encoder, model, weights)
+
+
+def _segformer(name: str, tensors: Weights, spelling: EncoderSpelling, description: Description) -> Pretrained:
+    # Cloned, so that nothing keeps a mapping of a file that its owner may replace.
+    weights = {key: tensor.clone() for key, tensor in foreign.convert(tensors).items()}
+    if description.bgr:
+        weights[_STEM] = weights[_STEM].flip(1)
+    encoder = _encoder_config(weights, spelling, description.heads)
+    if any(key.startswith(("head.", "decode_head.")) for key in weights):
+        return Pretrained.whole(name, _model_config(encoder, weights, description), weights)
+    return Pretrained(name, encoder, None, weights)
 
 
 def _encoder_config(weights: Weights, spelling: EncoderSpelling, heads: tuple[int, ...]) -> MitConfig:
