@@ -11,7 +11,8 @@ from torch import Tensor
 
 from ..errors import SegfastError
 from ..models.segmenter import Segmenter
-from ..models.weights.loading import Pretrained, load
+from ..models.weights.loading import load
+from ..models.weights.pretrained import Pretrained
 from . import daformer, transformers
 
 CHECKED_BATCHES, CHECKED_SIZES = (1, 2), ((64, 96), (45, 35))

@@ -8,7 +8,7 @@ import onnx
 import torch
 from torch import Tensor
 
-from ..models.config import ModelConfig
+from ..models.config import MitConfig, ModelConfig
 from ..models.heads import DILATIONS
 from ..models.weights.pretrained import Weights
 from .onnx_graph import Graph, Value
@@ -19,6 +19,7 @@ BATCH_NORM_EPS = 1e-5
 class Network(Graph):
     def __init__(self, proto: onnx.GraphProto, config: ModelConfig, weights: Weights) -> None:
         super().__init__(proto)
+        assert isinstance(config.encoder, MitConfig)
         self.config, self.encoder, self.weights = config, config.encoder, weights
 
     def build(self) -> None:

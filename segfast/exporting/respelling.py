@@ -3,7 +3,7 @@
 import re
 
 from ..errors import SegfastError
-from ..models.config import MitConfig, ModelConfig
+from ..models.config import MitConfig, ModelConfig, encoder_name
 from ..models.weights.pretrained import Weights
 from ..models.weights.spellings import EncoderSpelling
 
@@ -11,13 +11,22 @@ _FEEDS_THE_STREAM = re.compile(r"\.(embed\.norm|attention\.out|ffn\.contract)\."
 _FEEDS_A_CONV_NORM = re.compile(r"\.(embed|reduce)\.conv\.")
 
 
-def check_representable(config: ModelConfig, project: str, heads: tuple[str, ...]) -> None:
+def representable_encoder(config: ModelConfig, project: str, heads: tuple[str, ...]) -> MitConfig:
+    """The model's encoder, unless the project cannot run this model."""
+    if not isinstance(config.encoder, MitConfig):
+        raise SegfastError(
+            f"This model's encoder is {encoder_name(config.encoder)}, and a SegFormer in {project} has a MiT. "
+            "Use --format onnx."
+        )
+    if config.scale != 1:
+        raise SegfastError(f"This model resizes its input, which {project} does not. Use --format onnx.")
     if config.takes_depth:
         raise SegfastError(f"This model takes colour and depth, and {project} has no depth stream. Use --format onnx.")
     if config.head not in heads:
         raise SegfastError(
             f"This model has the {config.head} head, a function that {project} does not have. Use --format onnx."
         )
+    return config.encoder
 
 
 def for_epsilons(weights: Weights, encoder: MitConfig, spelling: EncoderSpelling) -> Weights:

@@ -8,42 +8,42 @@ from safetensors.torch import save_file
 
 from ..classes import IGNORE
 from ..files import replacing
-from ..models.config import ModelConfig
+from ..models.config import MitConfig, ModelConfig
 from ..models.weights.descriptions import CONFIG_NAME, PREPROCESSOR_NAME
 from ..models.weights.foreign import reverse_stages
 from ..models.weights.pretrained import Weights
 from ..models.weights.spellings import TRANSFORMERS_FILES, TRANSFORMERS_HEAD
 from ..models.weights.storage import MODEL_NAME
-from .respelling import check_representable, for_epsilons, renamed
+from .respelling import for_epsilons, renamed, representable_encoder
 
 
 def write(config: ModelConfig, weights: Weights, folder: Path) -> None:
-    check_representable(config, "transformers", heads=("segformer",))
-    weights = for_epsilons(weights, config.encoder, TRANSFORMERS_FILES)
+    encoder = representable_encoder(config, "transformers", heads=("segformer",))
+    weights = for_epsilons(weights, encoder, TRANSFORMERS_FILES)
     weights["head.fuse.conv.weight"] = reverse_stages(weights["head.fuse.conv.weight"])
     for name in [name for name in weights if ".attention.kv." in name]:
         keys, values = (half.clone() for half in weights.pop(name).chunk(2))
         weights |= {name.replace(".kv.", ".k."): keys, name.replace(".kv.", ".v."): values}
-    tensors = renamed(weights, "segformer.encoder.", TRANSFORMERS_FILES.names(config.encoder.depths), TRANSFORMERS_HEAD)
+    tensors = renamed(weights, "segformer.encoder.", TRANSFORMERS_FILES.names(encoder.depths), TRANSFORMERS_HEAD)
 
     folder.mkdir()
     with replacing(folder / MODEL_NAME) as partial:
         save_file(tensors, partial, {"format": "pt"})
-    for name, settings in ((CONFIG_NAME, _config(config)), (PREPROCESSOR_NAME, _preprocessor(config))):
+    for name, settings in ((CONFIG_NAME, _config(config, encoder)), (PREPROCESSOR_NAME, _preprocessor(config))):
         (folder / name).write_text(json.dumps(settings, indent=2) + "\n")
 
 
-def _config(config: ModelConfig) -> dict[str, Any]:
+def _config(config: ModelConfig, encoder: MitConfig) -> dict[str, Any]:
     return {
         "architectures": ["SegformerForSemanticSegmentation"],
         "model_type": "segformer",
         "num_channels": 3,
-        "num_encoder_blocks": len(config.encoder.depths),
-        "hidden_sizes": config.encoder.widths,
-        "depths": config.encoder.depths,
-        "mlp_ratios": config.encoder.ffn_ratios,
-        "num_attention_heads": config.encoder.heads,
-        "sr_ratios": config.encoder.reductions,
+        "num_encoder_blocks": len(encoder.depths),
+        "hidden_sizes": encoder.widths,
+        "depths": encoder.depths,
+        "mlp_ratios": encoder.ffn_ratios,
+        "num_attention_heads": encoder.heads,
+        "sr_ratios": encoder.reductions,
         "patch_sizes": [7, 3, 3, 3],
         "strides": [4, 2, 2, 2],
         "hidden_act": "gelu",

@@ -15,7 +15,7 @@ from ..methods.memcdt import Memcdt
 from ..methods.method import Method
 from ..methods.misfit import MisfitAdapt
 from ..methods.supervised import Restyle, Supervised
-from ..models.config import ENCODERS, ModelConfig
+from ..models.config import MIT_ENCODERS, ModelConfig
 from ..models.segmenter import Segmenter
 from ..runtime import Runtime
 from ..training.ranks import ALONE
@@ -25,7 +25,7 @@ from ..training.stepper import Stepper
 from ..training.trial import try_out
 
 # More blocks would launch the same kernels at the same shapes.
-ENCODER, BATCH_SIZE, CROP = replace(ENCODERS["mit_b5"], depths=(1, 1, 1, 1)), 2, DEFAULT_CROP
+ENCODER, BATCH_SIZE, CROP = replace(MIT_ENCODERS["mit_b5"], depths=(1, 1, 1, 1)), 2, DEFAULT_CROP
 
 
 def report(where: Runtime) -> None:

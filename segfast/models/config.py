@@ -160,11 +160,14 @@ _MIT = (
     MitConfig(_WIDE, (3, 8, 27, 3)),
     MitConfig(_WIDE, (3, 6, 40, 3)),
 )
-ENCODERS: dict[str, EncoderConfig] = {
+MIT_ENCODERS = {
     **{f"mit_b{size}": config for size, config in enumerate(_MIT)},
     **{f"pvt_v2_b{size}": replace(config, ffn_ratios=(8, 8, 4, 4)) for size, config in enumerate(_MIT[:5])},
     "pvt_v2_b5": _MIT[5],
     "mit_tiny": MitConfig((32, 64, 96, 128), (1, 1, 1, 1), (2, 2, 2, 2), heads=(1, 2, 3, 4)),  # the demo's
+}
+ENCODERS: dict[str, EncoderConfig] = {
+    **MIT_ENCODERS,
     "dinov2_s": VitConfig(width=384, blocks=12, heads=6),
     "dinov2_b": VitConfig(width=768, blocks=12, heads=12),
     "dinov2_l": VitConfig(width=1024, blocks=24, heads=16),
