@@ -9,11 +9,11 @@ from types import ModuleType
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, linear
+from torch.nn.functional import gelu
 
 from .config import ModelConfig
 from .initialisation import draw_normal
-from .layers import LateBiasConv
+from .layers import LateBiasConv, Linear
 from .resizing import resized
 
 QUARTERS = 4
@@ -37,7 +37,7 @@ class LightHead(nn.Module):
         # Maps of one stride are projected together, and so resized once.
         self.levels = [[i for i, each in enumerate(strides) if each == stride] for stride in sorted(set(strides))]
         inputs = [sum(config.encoder.widths[index] for index in level) for level in self.levels]
-        self.project = nn.ModuleList(nn.Linear(channels, QUARTERS * width) for channels in inputs)
+        self.project = nn.ModuleList(Linear(channels, QUARTERS * width) for channels in inputs)
         self.stem = ConvNormGelu(3, 16, stride=2)
         self.edges = nn.Conv2d(16, width, 3, 2, 1)
         self.norm = nn.LayerNorm(width)
@@ -50,15 +50,14 @@ class LightHead(nn.Module):
     ) -> list[Tensor]:
         """Logits at stride 4 of `images`, for as many equal parts of the batch as there are dropout `scales`."""
         pixels = images.permute(0, 2, 3, 1).to(maps[0].dtype).contiguous()
-        x = self.edges(self.stem(pixels, ops).permute(0, 3, 1, 2))
+        x = ops.convolution(self.stem(pixels, ops), self.edges.weight, self.edges.bias, 2, 1)
         for project, level in zip(self.project, self.levels, strict=True):
-            quarters = project(torch.cat([maps[index] for index in level], -1))
-            x = x + resized(_unfolded(quarters).permute(0, 3, 1, 2), x.shape[2:])
-        x = x.permute(0, 2, 3, 1)
+            quarters = project(torch.cat([maps[index] for index in level], -1), ops)
+            x = x + resized(_unfolded(quarters).permute(0, 3, 1, 2), x.shape[1:3]).permute(0, 2, 3, 1)
         x = self.fuse(gelu(ops.layer_norm(x, self.norm.weight, self.norm.bias, self.norm.eps, dtype=x.dtype)), ops)
         if scales[0] is not None:
             x = x * torch.cat([scale for scale in scales if scale is not None]).to(x.dtype)[:, None, None]
-        logits = linear(x, self.classifier.weight.flatten(1), self.classifier.bias).permute(0, 3, 1, 2)
+        logits = ops.linear(x, self.classifier.weight, self.classifier.bias).permute(0, 3, 1, 2)
         return list(logits.chunk(len(scales))) if len(scales) > 1 else [logits]
 
 

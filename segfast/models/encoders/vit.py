@@ -5,12 +5,12 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, linear
+from torch.nn.functional import gelu
 
 from ..branches import Branches
 from ..config import VitConfig
 from ..initialisation import draw_normal
-from ..layers import LateBiasLinear, Unfinished
+from ..layers import LateBiasLinear, Linear, Unfinished
 from ..resizing import resized
 from .encoder import Encoder, Progress
 from .transformer import Attention, Block, names_in
@@ -27,36 +27,37 @@ class ScaledLinear(LateBiasLinear):
         super().__init__(inputs, outputs)
         self.gain = nn.Parameter(torch.ones(outputs))
 
-    def unfinished(self, x: Tensor, *_: object) -> Unfinished:
+    def unfinished(self, x: Tensor, ops: ModuleType) -> Unfinished:
         weight = (self.weight * self.gain[:, None]).to(self.weight.dtype)
-        return Unfinished(linear(x, weight), self.bias * self.gain)
+        now, later = ops.split_bias(x, self.bias * self.gain)
+        return Unfinished(ops.linear(x, weight, now), later)
 
 
 class Ffn(nn.Module):
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
-        self.expand = nn.Linear(width, hidden)
+        self.expand = Linear(width, hidden)
         self.contract = ScaledLinear(hidden, width)
 
     def forward(self, x: Tensor, ops: ModuleType) -> Unfinished:
-        return self.contract.unfinished(gelu(self.expand(x)))
+        return self.contract.unfinished(gelu(self.expand(x, ops)), ops)
 
 
 class Embedding(nn.Module):
     def __init__(self, config: VitConfig) -> None:
         super().__init__()
         self.patch = config.patch
-        self.project = nn.Linear(3 * config.patch**2, config.width)  # of a patch's (rows, columns, colours)
+        self.project = Linear(3 * config.patch**2, config.width)  # of a patch's (rows, columns, colours)
         self.class_token = nn.Parameter(torch.zeros(config.width))  # with its position added
         self.positions = nn.Parameter(torch.zeros(config.grid, config.grid, config.width))
 
-    def forward(self, pixels: Tensor) -> Tensor:
+    def forward(self, pixels: Tensor, ops: ModuleType) -> Tensor:
         """Positions are resized as in transformers: bicubically, without antialiasing."""
         batch, height, width, _ = pixels.shape
         rows, columns = height // self.patch, width // self.patch
         patches = pixels.view(batch, rows, self.patch, columns, 3 * self.patch).transpose(2, 3).flatten(3)
         positions = resized(self.positions[None].permute(0, 3, 1, 2), (rows, columns), "bicubic")
-        tokens = self.project(patches) + positions.permute(0, 2, 3, 1)
+        tokens = self.project(patches, ops) + positions.permute(0, 2, 3, 1)
         return torch.cat([self.class_token.expand(batch, 1, -1), tokens.flatten(1, 2)], 1)
 
 
@@ -84,7 +85,7 @@ class VisionTransformer(Encoder):
             return branches.ops.layer_norm(x, norm.weight, norm.bias, norm.eps, dtype=dtype)
 
         norms = [*(cast(Block, block).attention_norm for block in self.blocks), self.norm]
-        x, maps = progress.stream if progress.blocks else self.embed(progress.stream), progress.maps
+        x, maps = progress.stream if progress.blocks else self.embed(progress.stream, branches.ops), progress.maps
         normed = normalised(x, norms[progress.blocks])
         for index in range(progress.blocks, stop):
             x, normed = self.blocks[index](x, normed, norms[index + 1], branches, path_scales)
