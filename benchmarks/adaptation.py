@@ -8,18 +8,18 @@ import json
 import statistics
 import tempfile
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks.report import commit, this_machine
 from benchmarks.tables import markdown
 from segfast.data.scenes import write_scenes
 from segfast.files import replacing
-from segfast.options import read_options
 from segfast.training.demo import on_scenes
-from segfast.training.run import run
+from segfast.training.fitting import build
+from segfast.training.options import Options
+from segfast.training.record import as_text
 from segfast.training.run_folder import RunFolder
-from segfast.training.settings import Settings
 
 RESULTS = Path(__file__).with_name("results") / "adaptation.json"
 SEEDS = (0, 1, 2)
@@ -86,33 +86,33 @@ ABLATION_ROWS = {
 
 def settings_for(name, seed, camvid, work):
     trial, out = TRIALS[name], work / f"{name}-{seed}"
-    if trial.after:
-        earlier = settings_for(trial.after, seed, camvid, work)
-        return replace(earlier.adaptation_stage(earlier.out), out=out, **trial.settings)
-    settings = replace(Settings(trial.recipe, fused=True, seed=seed, out=out), **trial.settings)
+    given = {"recipe": trial.recipe, "fused": True, "seed": seed, "out": out} | trial.settings
+    options = Options(**given, init=work / f"{trial.after}-{seed}" if trial.after else None)
     if trial.data == "scenes":
-        return on_scenes(settings, work / "scenes")
-    data = {role: camvid / entry for role, entry in CAMVID_LAYOUT.items()}
-    return settings.with_defaults(**data, **CAMVID_MODEL, steps=CAMVID_STEPS)
+        return on_scenes(options, work / "scenes")
+    options.default(**{role: camvid / entry for role, entry in CAMVID_LAYOUT.items()}, **CAMVID_MODEL)
+    options.default(steps=CAMVID_STEPS)
+    return options
 
 
 def measure(name, seed, camvid, work):
-    trial, settings = TRIALS[name], settings_for(name, seed, camvid, work)
-    if trial.after and not Path(settings.init).exists():  # an earlier command measured it, and kept no model
+    trial = TRIALS[name]
+    if trial.after and not (work / f"{trial.after}-{seed}").exists():  # an earlier command kept no model
         measure(trial.after, seed, camvid, work)
     start = time.perf_counter()
-    scores = run(settings)
+    run = build(settings_for(name, seed, camvid, work)).fit()
     seconds = time.perf_counter() - start
 
-    folder = RunFolder(settings.out)
-    used = read_options(Settings, folder.settings) | {"init": trial.after or settings.init}
+    scores, record = run.scores, RunFolder(run.folder).resumable()
+    used = as_text({key: value for key, value in record.options.items() if key not in (*CAMVID_LAYOUT, "out")})
+    used["init"] = trial.after or used["init"]
     # `Scores.miou` also counts a class that is only predicted, so its class set would differ from run to run.
     classes = zip(scores.classes.names, scores.iou(), scores.counts.sum(1), strict=False)
     return {
         "iou": {class_name: round(iou, 3) for class_name, iou, labelled in classes if labelled},
         "seconds": round(seconds, 1),
-        "settings": {key: value for key, value in used.items() if value is not None and not isinstance(value, Path)},
-        "choices": folder.kept_choices(),
+        "settings": {key: value for key, value in used.items() if value is not None},
+        "choices": record.choices,
     }
 
 

@@ -10,8 +10,9 @@ import torch
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.recipes import METHODS, method_and_batch
+from benchmarks.recipes import METHODS, RIVALS, SELF_TRAINING, method_and_batch
 from segfast.runtime import Runtime
+from segfast.training.config import OptimiserConfig
 from segfast.training.stepper import Stepper
 from tests.support.meta_trace import traced
 
@@ -21,7 +22,7 @@ def trace_step(recipe, order, encoder="mit_b5", crop=512, precision=None, compil
     method, batch = method_and_batch(recipe, encoder, crop, order != "plain", device="meta", **options)
     method.lean = order == "lean"
     where = Runtime(torch.device("meta"), precision or ("fp32" if order == "plain" else "bf16"))
-    stepper = Stepper(method, where, steps=1000, lr=6e-5, head_factor=10)
+    stepper = Stepper(method, where, OptimiserConfig())
     batch = stepper.moved(stepper.scheduled(500, batch))
     copies = [weights.cast for weights in (stepper.student, stepper.teacher) if weights]
     with traced(compiles) as trace:
@@ -39,9 +40,9 @@ def totals(trace):
 
 
 def cases():
-    for recipe in METHODS:
+    for recipe in METHODS | RIVALS:
         yield from ((recipe, order) for order in ("plain", "one-batch"))
-        if recipe in ("daformer", "memcdt"):
+        if recipe in SELF_TRAINING:
             yield recipe, "lean"
 
 

@@ -4,14 +4,16 @@ import torch
 
 import segfast_kernels as sk
 from segfast.classes import CITYSCAPES, Classes
+from segfast.methods import cross_domain
+from segfast.methods.config import MaskingConfig
 from segfast.methods.daformer import Daformer
-from segfast.methods.memcdt import Memcdt
 from segfast.methods.misfit import MisfitAdapt
 from segfast.methods.samples import sample_batch
 from segfast.methods.supervised import Restyle, Supervised
 from segfast.models.config import ENCODERS, ModelConfig, default_head_width
 from segfast.models.segmenter import Segmenter
-from segfast.training.settings import RECIPE_DEFAULTS, SELF_TRAINING
+
+SELF_TRAINING = ("daformer", "memcdt", "mic", "cdtrans", "cdtda")
 
 
 def _pretraining(student, crop):
@@ -21,10 +23,16 @@ def _pretraining(student, crop):
 
 METHODS = {
     "supervised": lambda student, crop: Supervised(student),
-    "daformer": lambda student, crop: Daformer(student, CITYSCAPES.things),
-    "memcdt": lambda student, crop: Memcdt(student, CITYSCAPES.things),
+    "daformer": lambda student, crop: Daformer(student),
+    "memcdt": lambda student, crop: Daformer(student, crosses=cross_domain.memcdt()),
     "misfit-pretrain": _pretraining,
-    "misfit-adapt": lambda student, crop: MisfitAdapt(student, 0.66, 1.0),
+    "misfit-adapt": lambda student, crop: MisfitAdapt(student),
+}
+# These are counted, and not timed.
+RIVALS = {
+    "mic": lambda student, crop: Daformer(student, masking=MaskingConfig()),
+    "cdtrans": lambda student, crop: Daformer(student, crosses=cross_domain.cdtrans()),
+    "cdtda": lambda student, crop: Daformer(student, crosses=cross_domain.cdtda()),
 }
 
 
@@ -33,8 +41,9 @@ def method_and_batch(recipe, encoder, crop, fused, batch_size=None, classes=19, 
     head = "daformer" if recipe in SELF_TRAINING else "segformer"
     fusion = "key-swap" if "misfit" in recipe else "none"
     width = default_head_width(head, ENCODERS[encoder])
+    listed = Classes(Classes.numbered(classes).names, things=CITYSCAPES.things)
     with torch.device(device):
-        student = model(ModelConfig(ENCODERS[encoder], head, width, Classes.numbered(classes), fusion, 3.75), fused)
-    method = METHODS[recipe](student, crop)
-    size = batch_size or RECIPE_DEFAULTS[recipe]["batch_size"]
+        student = model(ModelConfig(ENCODERS[encoder], head, width, listed, fusion, 3.75), fused)
+    method = (METHODS | RIVALS)[recipe](student, crop)
+    size = batch_size or (4 if recipe in ("supervised", "misfit-pretrain") else 2)
     return method, sample_batch(method, size, crop)

@@ -12,7 +12,7 @@ from benchmarks.operands import assert_near
 from benchmarks.results import OURS
 from benchmarks.sizes import TINY, Job, unless_rehearsing
 from benchmarks.timing import seconds_of
-from segfast.export import FORMATS
+from segfast.commands.export import FORMATS
 from tests.support import builders
 
 JOB = unless_rehearsing(Job("mit_b0", 1), TINY)

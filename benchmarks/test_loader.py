@@ -12,13 +12,14 @@ from torch.utils.data import DataLoader
 from benchmarks.results import OURS
 from benchmarks.sizes import unless_rehearsing
 from segfast.data.benchmarks import CITYSCAPES_IDS
+from segfast.data.config import SamplingConfig
 from segfast.data.layouts import open_dataset
 from segfast.data.rare_classes import RareClasses
 from segfast.data.request import Request
 from segfast.data.sampling import Batches, Crops
 from segfast.data.scenes import PAINTS, Street
 from segfast.data.survey import survey
-from segfast.training.settings import SEGFORMER_SCALES
+from segfast.training.styles import STYLE_SCALES
 from tests.support.builders import write
 
 FRAMES, CORES, CROP, BATCH = unless_rehearsing(16, 2), 2, 512, 2
@@ -54,7 +55,7 @@ def _two_cores():
 
 def memcdt_crops(root, cache):
     source = open_dataset(root, Request("train", labels=True, cache=cache))
-    rare_classes = RareClasses(source, survey(source, keep_pixels=True), len(source.classes))
+    rare_classes = RareClasses(survey(source, keep_pixels=True), SamplingConfig(rare_class_share=1))
     target = replace(source, read_label=None)
     return Crops(source, "source", CROP, rare_classes=rare_classes), Crops(target, "target", CROP)
 
@@ -62,7 +63,7 @@ def memcdt_crops(root, cache):
 def scaled_rgbd_crops(root, cache):
     source = open_dataset(root, Request("train", labels=True, depth=True, cache=cache))
     survey(source, keep_pixels=True)
-    return (Crops(source, "source", CROP, SEGFORMER_SCALES),)
+    return (Crops(source, "source", CROP, STYLE_SCALES),)
 
 
 def one_thread(worker):

@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy, interpolate
 import segfast
 import segfast_kernels as sk
 from benchmarks import peers, tuned
-from benchmarks.recipes import METHODS, method_and_batch
+from benchmarks.recipes import METHODS, SELF_TRAINING, method_and_batch
 from benchmarks.results import OURS
 from benchmarks.sizes import DEVICE, FUSED, ON_GPU, TINY, Job, sized
 from segfast.methods.samples import sample_batch
@@ -20,13 +20,14 @@ from segfast.methods.supervised import Supervised
 from segfast.models.heads import Head
 from segfast.models.segmenter import Segmenter
 from segfast.runtime import Runtime
-from segfast.training.settings import SELF_TRAINING
+from segfast.training.config import OptimiserConfig
 from segfast.training.stepper import Stepper
 from segfast_kernels import backends
 
 JOB = sized(Job(), Job("mit_b0", 2, 256, 256), replace(TINY, encoder="mit_tiny"))
 HEADLINE_JOB = sized(JOB, Job("mit_b5", 2, 256, 256), JOB)
 STEP, LR = 500, 6e-5
+OPTIMISER = OptimiserConfig(2 * STEP, LR, warm_up=STEP // 5)
 TOLERANCE = 0.05
 
 
@@ -81,7 +82,7 @@ def time_step(measure, agree, table, recipe, job, contender, way):
     method.lean, batch = way.lean, pinned(batch)
     for head in (module for module in method.modules() if isinstance(module, Head)):
         head.fold = way.fold
-    stepper = Stepper(method, Runtime(DEVICE, way.precision), steps=2 * STEP, lr=LR, head_factor=10)
+    stepper = Stepper(method, Runtime(DEVICE, way.precision), OPTIMISER)
     stepper.captures &= way.graph
     with (
         mock.patch.dict(backends.withheld, dict.fromkeys(way.withheld, "it is the next technique")),
@@ -133,7 +134,7 @@ def test_against_peers(measure, agree, encoder, contender):
     batch = sample_batch(method, job.batch, job.height)
     batch = pinned({name: value for name, value in batch.items() if not name.startswith("target")})
     if contender == OURS:
-        step = partial(Stepper(method, FUSED, steps=2 * STEP, lr=LR, head_factor=10), STEP, batch)
+        step = partial(Stepper(method, FUSED, OPTIMISER), STEP, batch)
     else:
         model, normalise = peers.model(contender, job).to(DEVICE).train(), method.student.normalise.to(DEVICE)
         optimiser = torch.optim.AdamW(model.parameters(), LR, fused=True)

@@ -16,9 +16,10 @@ from benchmarks.results import OURS
 from benchmarks.sizes import DEVICE, FUSED, ON_GPU, TINY, Job, sized, unless_rehearsing, variations
 from benchmarks.timing import seconds_of
 from segfast.models.weights import storage
-from segfast.training import choices
+from segfast.training import execution
 from segfast.training.checkpoints import Saver
-from segfast.training.journal import read_lines
+from segfast.training.config import OptimiserConfig
+from segfast.training.logs import read_lines
 from segfast.training.run_folder import RunFolder
 from segfast.training.stepper import Stepper
 from tests.support.builders import segfast
@@ -72,7 +73,9 @@ def test_start(record, agree, tmp_path, fresh_caches, contender):
         start_seconds = time.perf_counter() - start
     assert process.returncode == 0
     if ON_GPU:
-        assert set(RunFolder(tmp_path / "run").kept_choices()["paths"].values()) <= {choices.FUSED}, "it fell back"
+        assert set(RunFolder(tmp_path / "run").resumable().choices["paths"].values()) <= {execution.FUSED}, (
+            "it fell back"
+        )
     seconds, first = warm_step(tmp_path)
     record("start", f"memcdt, {START_JOB}", contender, seconds=seconds, start_seconds=start_seconds)
     agree("start", first["loss"], 0.05)
@@ -102,7 +105,7 @@ def test_saving(record, tmp_path, encoder):
     method, _ = method_and_batch("memcdt", encoder, 32, fused=True, device=DEVICE)
     folder = RunFolder(tmp_path)
     folder.metrics.touch()
-    saver = Saver(Stepper(method, FUSED, steps=10, lr=6e-5, head_factor=10), folder, saved=0)
+    saver = Saver(Stepper(method, FUSED, OptimiserConfig()), folder, saved=0)
     for step in range(1, 2 + ON_GPU):  # a GPU's first save also pins its memory
         pause, writing = seconds_of(partial(saver.save, step)), seconds_of(saver.wait)
     saver.finish()

@@ -5,6 +5,7 @@ segfast, it may round fp32 convolutions to TF32.
 """
 
 import tempfile
+from collections import deque
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,7 @@ from benchmarks import rivals
 from benchmarks.operands import LOSS_OPS, call_of
 from benchmarks.sizes import DEVICE, ON_GPU, REHEARSING
 from benchmarks.timing import replayed, seconds_of
-from segfast.models.branches import CrossFromRecords, Recorded
+from segfast.methods.routing import FromRecords, Recording
 from segfast.models.config import ENCODERS
 from segfast.models.encoders.transformer import Block
 from segfast.models.heads import Head
@@ -81,13 +82,13 @@ def best_attention(job):
 def _as_any_block(run_block, block, index, x, normed, next_norm, branches, path_scales):
     """Show the compiler only this block's scales and records, or it would compile every block anew."""
     own = branches
-    if isinstance(branches, Recorded):
-        own = Recorded(branches.ops, branches.letters)
-    elif isinstance(branches, CrossFromRecords):
-        own = CrossFromRecords(branches.ops)
-        own.source.blocks.append(branches.source.blocks.popleft())
-        own.target.blocks.append(branches.target.blocks.popleft())
+    if isinstance(branches, Recording):
+        own = Recording(branches.ops, [(cross, letter, deque()) for cross, letter, _ in branches.wanted])
+    elif isinstance(branches, FromRecords):
+        records = {letter: deque([queue.popleft()]) for letter, queue in branches.records.items()}
+        own = FromRecords(branches.ops, branches.cross, records)
     result = run_block(block, x, normed, next_norm, own, None if path_scales is None else path_scales[:, index, None])
-    if isinstance(branches, Recorded):
-        branches.blocks += own.blocks
+    if isinstance(branches, Recording):
+        for (*_, queue), (*_, recorded) in zip(branches.wanted, own.wanted, strict=True):
+            queue += recorded
     return result

@@ -2,7 +2,8 @@
 
 import argparse
 
-from . import check, evaluate, export, options, predict, style, train
+from .commands import check, evaluate, export, predict, style, train
+from .commands.parsing import run_command
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -13,7 +14,7 @@ def main(argv: list[str] | None = None) -> None:
         command.configure(
             commands.add_parser(name, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
         )
-    options.run_command(parser, argv)
+    run_command(parser, argv)
 
 
 if __name__ == "__main__":

@@ -44,8 +44,13 @@ class Classes:
         return None
 
 
-def read_classes(path: Path) -> Classes:
-    """One class a line, in id order: `name [R,G,B] [thing]`. `ignore R,G,B` names an unlabelled colour."""
+def read_classes(path: Path | tuple[str, ...]) -> Classes:
+    """One class a line, in id order: `name [R,G,B] [thing]`. `ignore R,G,B` names an unlabelled colour.
+
+    Names that are given in place of a file are taken as they are.
+    """
+    if isinstance(path, tuple):
+        return Classes(path)
     names: list[str] = []
     colours: list[Colour] = []
     things: list[int] = []

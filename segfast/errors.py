@@ -11,16 +11,23 @@ class SegfastError(ValueError):
     """Something that the user can mend. The message names the cause and the remedy."""
 
 
+class OutOfMemoryError(SegfastError):
+    """The message says what to lower."""
+
+
 def first_line(error: BaseException | None) -> str:
     """Of another library's error, to quote within a sentence."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
 
 
 @contextmanager
-def if_out_of_memory(message: str) -> Iterator[None]:
+def if_out_of_memory(message: str, overrides: bool = False) -> Iterator[None]:
+    """With `overrides`, `message` also replaces the advice of the code inside, which does not suit this caller."""
     try:
         yield
+    except OutOfMemoryError as error:
+        raise OutOfMemoryError(message if overrides else str(error)) from error
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, MemoryError) or any(sign in str(error) for sign in _OUT_OF_MEMORY):
-            raise SegfastError(message) from error
+            raise OutOfMemoryError(message) from error
         raise

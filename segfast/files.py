@@ -1,5 +1,6 @@
 """Reading users' text files, and writing files that an interruption cannot leave half done."""
 
+import hashlib
 import os
 import shutil
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from tempfile import TemporaryDirectory
 from .errors import SegfastError
 
 MAX_TEXT_BYTES = 2**20
+DIGEST_LENGTH = 16  # hexadecimal digits
 _SCRATCH_PREFIX, _SCRATCH_SUFFIX = ".segfast-", ".partial"
 
 
@@ -25,6 +27,11 @@ def read_text(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise SegfastError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
 
 
 @contextmanager

@@ -1,11 +1,10 @@
-"""Command-line options and settings files, both derived from one dataclass's fields."""
+"""Options are the fields of frozen dataclasses. The command line, settings files and Python all parse them alike."""
 
-import argparse
 import dataclasses
 import difflib
 import math
-import sys
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,70 +13,48 @@ import yaml
 from .errors import SegfastError
 from .files import read_text
 
-Parse = Callable[[str], Any]  # raises ValueError with what it expects
+Parse = Callable[[Any], Any]  # takes text or a Python value, and raises ValueError with what it expects
+Declared = Mapping[str, "dataclasses.Field[Any]"]
 
 
-def option(parse: Parse, description: str, default: Any = None) -> Any:
-    return dataclasses.field(default=default, metadata={"parse": parse, "help": description})
+def option(parse: Parse, description: str, default: Any = None, repeats: bool = False) -> Any:
+    """A description that ends in "(default: ...)" says what decides the value. `repeats` gathers a list."""
+    return dataclasses.field(default=default, metadata={"parse": parse, "help": description, "repeats": repeats})
 
 
-def flag(text: str) -> bool:
-    return one_of("true", "false", "yes", "no", "on", "off")(text.lower()) in ("true", "yes", "on")
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """Its fields are options, and it holds them to their ranges however it is made."""
+
+    def __post_init__(self) -> None:
+        for name, value in parsed(declared(type(self)), vars(self)).items():
+            object.__setattr__(self, name, value)
 
 
-def path(text: str) -> Path:
-    return Path(text).expanduser().resolve()
+def declared(*configs: type[Config]) -> Declared:
+    """Their options by name. Where several share a name, the first describes it."""
+    fields: dict[str, dataclasses.Field[Any]] = {}
+    for field in (field for config in configs for field in dataclasses.fields(config)):
+        fields.setdefault(field.name, field)
+    return fields
 
 
-def name_or_path(*keywords: str) -> Parse:
-    """What exists on disk is made absolute, so that saved settings work from any directory."""
-    return lambda text: str(path(text)) if text not in keywords and path(text).exists() else text
-
-
-def one_of(*choices: str) -> Parse:
-    def parse(text: str) -> str:
-        if text not in choices:
-            raise ValueError(f"one of {', '.join(choices)}")
-        return text
-
-    return parse
-
-
-def number(kind: type[int] | type[float], low: float, high: float = math.inf) -> Parse:
-    def parse(text: str) -> float:
+def parsed(fields: Declared, values: Mapping[str, Any], where: str = "--") -> dict[str, Any]:
+    """A value of None counts as not given."""
+    found = {}
+    for name, value in values.items():
+        if name not in fields:
+            raise SegfastError(f"{where.removesuffix('--')}there is no setting {name!r}.{guess(name, fields)}")
         try:
-            value = kind(text)
-        except ValueError:
-            value = math.nan
-        if not (low <= value <= high and math.isfinite(value)):
-            noun = "a whole number" if kind is int else "a number"
-            raise ValueError(f"{noun} from {low}" + (f" to {high}" if high < math.inf else " up"))
-        return value
-
-    return parse
+            if value is not None:
+                found[name] = fields[name].metadata["parse"](value)
+        except ValueError as expected:
+            shown = f"{value!r:.80}".splitlines()[0]
+            raise SegfastError(f"{where}{name.replace('_', '-')} must be {expected}, not {shown}.") from None
+    return found
 
 
-def add_options(parser: argparse.ArgumentParser, settings: type, *names: str) -> None:
-    """The named fields, or all. One that is not given stays out of the parsed arguments."""
-    for field in dataclasses.fields(settings):
-        if not names or field.name in names:
-            is_flag = field.metadata["parse"] is flag
-            default = "" if field.default is None or is_flag else f" (default: {field.default})"
-            kind: dict[str, Any] = {"action": argparse.BooleanOptionalAction} if is_flag else {}
-            parser.add_argument(
-                f"--{field.name.replace('_', '-')}",
-                default=argparse.SUPPRESS,
-                help=field.metadata["help"] + default,
-                **kind,
-            )
-
-
-def given_options(settings: type, arguments: argparse.Namespace) -> dict[str, Any]:
-    names = [field.name for field in dataclasses.fields(settings) if field.name in arguments]
-    return {name: _parse(settings, name, getattr(arguments, name), "--") for name in names}
-
-
-def read_options(settings: type, file: Path) -> dict[str, Any]:
+def read_options(fields: Declared, file: Path) -> dict[str, Any]:
     """A YAML mapping with the options' names. Values are read as the command line would read them."""
     try:
         document = yaml.compose(read_text(file), yaml.SafeLoader)
@@ -86,48 +63,78 @@ def read_options(settings: type, file: Path) -> dict[str, Any]:
     if document is not None and not isinstance(document, yaml.MappingNode):
         raise SegfastError(f"{file} must hold lines of `name: value`.")
     values: dict[str, Any] = {}
-    for key, value in document.value if document else ():
+    seen = set()
+    for key, node in document.value if document else ():
         where, name = f"{file}, line {key.start_mark.line + 1}: ", str(key.value).replace("-", "_")
-        if name in values or not isinstance(value, yaml.ScalarNode):
+        is_list = isinstance(node, yaml.SequenceNode)
+        if name in seen or not all(isinstance(each, yaml.ScalarNode) for each in (node.value if is_list else [node])):
             raise SegfastError(f"{where}{key.value} takes one value.")
-        values[name] = None if value.tag.endswith(":null") else _parse(settings, name, value.value, where)
-    return {name: value for name, value in values.items() if value is not None}
+        seen.add(name)
+        value = [each.value for each in node.value] if is_list else None if node.tag.endswith(":null") else node.value
+        values |= parsed(fields, {name: value}, where)
+    return values
 
 
-def _parse(settings: type, name: str, value: object, where: str) -> Any:
-    parsers = {field.name: field.metadata["parse"] for field in dataclasses.fields(settings)}
-    if name not in parsers:
-        raise SegfastError(f"{where}there is no setting {name!r}.{_guess(name, parsers)}")
-    try:
-        return parsers[name](str(value))
-    except ValueError as expected:
-        raise SegfastError(f"{where}{name.replace('_', '-')} must be {expected}, not {value!r}.") from None
+def spelled(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
-def _guess(name: str, known: Iterable[str]) -> str:
+def guess(name: str, known: Iterable[str]) -> str:
     return "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, known, 1))
 
 
-def _option_names(parser: argparse.ArgumentParser, run: object) -> Iterator[str]:
-    """Those of the command, at any depth, that calls `run`."""
-    for action in parser._actions:
-        if parser.get_default("run") is run:
-            yield from action.option_strings
-        if isinstance(action.choices, dict):
-            for command in action.choices.values():
-                yield from _option_names(command, run)
+def text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        raise ValueError("one value")
+    return str(value)
 
 
-def run_command(parser: argparse.ArgumentParser, argv: list[str] | None) -> None:
-    """Parse, call the `run` that the parser was given as a default, and report users' errors briefly."""
-    arguments, unknown = parser.parse_known_args(argv)
-    if unknown:
-        name = unknown[0].partition("=")[0]
-        guess = _guess(name, _option_names(parser, arguments.run)) or " --help lists them."
-        parser.exit(2, f"error: there is no option {name!r}.{guess}\n")
-    try:
-        arguments.run(arguments)
-    except (SegfastError, OSError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+def flag(value: Any) -> bool:
+    return one_of("true", "false", "yes", "no", "on", "off")(str(value).lower()) in ("true", "yes", "on")
+
+
+def path(value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("a path")
+    return Path(value).expanduser().resolve()
+
+
+def name_or_path(*keywords: str) -> Parse:
+    """What exists on disk is made absolute, so that saved settings work from any directory."""
+    return lambda value: str(path(value)) if value not in keywords and path(value).exists() else os.fspath(value)
+
+
+def one_of(*choices: str) -> Parse:
+    def parse(value: Any) -> str:
+        if str(value) not in choices:
+            raise ValueError(f"one of {', '.join(choices)}")
+        return str(value)
+
+    return parse
+
+
+def number(kind: type[int] | type[float], low: float, high: float = math.inf) -> Parse:
+    def parse(value: Any) -> float:
+        try:
+            found = kind(str(value))
+        except ValueError:
+            found = math.nan
+        if not (low <= found <= high and math.isfinite(found)):
+            noun = "a whole number" if kind is int else "a number"
+            raise ValueError(f"{noun} from {low}" + (f" to {high}" if high < math.inf else " up"))
+        return found
+
+    return parse
+
+
+count = number(int, 1)
+share = number(float, 0, 1)
+weight = number(float, 0)
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceConfig(Config):
+    """Every command that runs a model has these."""
+
+    device: str = option(text, "auto, cpu, cuda or cuda:N", "auto")
+    precision: str = option(one_of("auto", "bf16", "fp16", "fp32"), "auto, bf16, fp16 or fp32", "auto")

@@ -51,7 +51,7 @@ def test_the_rows_of_misfits_tables_run(tmp_path):
     assert len(list(tmp_path.glob("*/scores.json"))) == len(rows) == 9
 
 
-@pytest.mark.parametrize("page", ["docs/kernels.md", "docs/architecture.md"])
+@pytest.mark.parametrize("page", ["docs/kernels.md"])
 def test_the_snippets_run(tmp_path, capsys, page):
     (tmp_path / "runs/dusk").mkdir(parents=True)
     storage.save(tiny_model(), tmp_path / "runs/dusk/model.safetensors")

@@ -9,6 +9,7 @@ import segfast
 from segfast.methods.misfit import MisfitAdapt
 from segfast.models.weights import storage
 from segfast.runtime import Runtime
+from segfast.training.config import OptimiserConfig
 from segfast.training.stepper import Stepper
 from segfast.training.styles import DomainStyle
 
@@ -28,7 +29,7 @@ def test_a_version_1_model(name):
 
 def test_a_version_1_checkpoint_restores_whole():
     path = V1 / "checkpoint.safetensors"
-    stepper = Stepper(MisfitAdapt(segfast.load(path), 0.66, 1.0), Runtime(torch.device("cpu")), 2, 6e-5, 10)
+    stepper = Stepper(MisfitAdapt(segfast.load(path)), Runtime(torch.device("cpu")), OptimiserConfig(steps=2))
     stored = storage.read_training_state(path)
     stepper.restore(storage.read(path)[1], stored)
     torch.testing.assert_close(stepper.state() | {"step": torch.tensor(2)}, stored, atol=0, rtol=0)

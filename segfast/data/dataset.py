@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..classes import Classes
 from .faults import Fault, refuse
-from .images import read_image
+from .images import opened, read_image
 
 Array = NDArray[Any]
 Size = tuple[int, int]  # height, width
@@ -68,6 +68,11 @@ class Dataset:
         if label is not None and label.shape != size:
             label = cv2.resize(label, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
         return Pixels(image, label, depth)
+
+    def pixel_count(self, index: int) -> int:
+        """Without decoding the image."""
+        with opened(self.frames[index].image) as image:
+            return image.width * image.height
 
     def size_faults(self, frame: Frame, image: Size, label: Size | None, depth: Size | None) -> Iterator[Fault]:
         def fault(path: Path | None, size: Size, remedy: str) -> Fault:

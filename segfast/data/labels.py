@@ -56,6 +56,11 @@ def read_own_label(classes: Classes | None, path: Path) -> Array:
     ids = first_channel(values)
     if by_colour and ids.dtype == np.uint8:
         ids = _recoloured(ids, by_colour, path)
+    return checked_ids(ids, classes, path)
+
+
+def checked_ids(ids: Array, classes: Classes | None, path: Path) -> Array:
+    """As uint8, if every value is a class's id or 255."""
     count = len(classes) if classes else IGNORE
     used = np.flatnonzero(count_values(ids)) if ids.dtype == np.uint8 else np.unique(ids)
     stray = used[~np.isin(used, [*range(count), IGNORE])]

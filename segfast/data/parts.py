@@ -1,5 +1,6 @@
 """A dataset's images, labels and depth, each as training wants it: shrunk, and summed up."""
 
+import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from ..files import DIGEST_LENGTH, file_digest
 from .dataset import Array, Dataset, Frame, Size
 from .geometry import resize_image, resize_plane, working_size
 from .images import read_image
@@ -22,6 +24,7 @@ class Facts(NamedTuple):
 
     size: Size  # as stored
     summary: list[float]  # a label's pixels of each value, or a sample of the valid depth
+    digest: str  # of its bytes, which tells whether two files are the same wherever they lie
 
 
 @dataclass(frozen=True)
@@ -51,14 +54,20 @@ class Part:
         height, width, *_ = self.shape(array.shape[:2])
         return (resize_image if self.name == "image" else resize_plane)(array, (height, width))
 
-    def facts(self, array: Array) -> Facts:
+    def measure(self, path: Path) -> tuple[Array, Facts]:
+        array = self.read(path)
+        return array, self.facts(array, file_digest(path))
+
+    def facts(self, array: Array, digest: str | None = None) -> Facts:
+        """An array that comes from no file is its own digest's subject."""
+        digest = digest or hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()[:DIGEST_LENGTH]
         summary = np.zeros(0)
         if self.name == "label":
             summary = count_values(array)
         elif self.name == "depth":
             valid = array[array > 0]
             summary = valid[np.linspace(0, len(valid) - 1, min(len(valid), DEPTH_SAMPLES)).astype(int)]
-        return Facts(array.shape[:2], summary.tolist())
+        return Facts(array.shape[:2], summary.tolist(), digest)
 
     def identity(self) -> str:
         """Everything but the file itself that decides what it decodes to."""

@@ -1,6 +1,7 @@
 """Training batches. Each is a function of the seed and the step alone, so a run can resume anywhere."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -23,7 +24,7 @@ def random_for(seed: int, step: int, purpose: str) -> np.random.Generator:
     return np.random.default_rng([seed, step, zlib.crc32(purpose.encode())])
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=64)
 def _epoch_order(seed: int, epoch: int, role: str, frames: int) -> Array:
     return random_for(seed, epoch, f"{role} order").permutation(frames)
 
@@ -39,25 +40,25 @@ class Crops:
     rare_classes: RareClasses | None = None
 
     def batch(self, seed: int, step: int, size: int) -> dict[str, Tensor]:
-        items = [self._item(seed, step * size + item) for item in range(size)]
-        return {f"{self.role}_{key}": torch.from_numpy(np.stack([item[key] for item in items])) for key in items[0]}
+        return _batch([self], seed, step, size)
 
     @cached_property
     def _frames(self) -> ShrunkFrames:
         return ShrunkFrames(self.dataset)
 
-    def _item(self, seed: int, position: int) -> dict[str, Array]:
+    def item(self, seed: int, position: int, datasets: int = 1) -> dict[str, Array]:
+        """`position` is in the role's sequence, in which this is one of several `datasets` that take turns."""
         random = random_for(seed, position, self.role)
-        if self.rare_classes:
-            index, wanted_class, wanted_pixels = self.rare_classes.draw(random)
+        if rare := self.rare_classes and self.rare_classes.draw(random):
+            index, wanted_class, wanted_pixels = rare
         else:
-            epoch, offset = divmod(position, len(self.dataset))
+            epoch, offset = divmod(position // datasets, len(self.dataset))
             index = int(_epoch_order(seed, epoch, self.role, len(self.dataset))[offset])
         pixels = self._frames[index]
         size = working_size(pixels.image.shape[:2], None, random.uniform(*self.scales))
 
         crop = self._varied_crop(pixels.label, size, random)
-        if self.rare_classes and pixels.label is not None:
+        if rare and pixels.label is not None:
             for _ in range(REDRAWS):
                 if np.count_nonzero(crop.window(pixels.label) == wanted_class) > wanted_pixels:
                     break
@@ -75,9 +76,19 @@ class Crops:
         return crop
 
 
+def _batch(of_role: Sequence[Crops], seed: int, step: int, size: int) -> dict[str, Tensor]:
+    """Each dataset gives one crop of every round, in an order drawn for that round."""
+    role, items = of_role[0].role, []
+    for position in range(step * size, (step + 1) * size):
+        turns, turn = divmod(position, len(of_role))
+        chosen = _epoch_order(seed, turns, f"{role} datasets", len(of_role))[turn] if len(of_role) > 1 else 0
+        items.append(of_role[chosen].item(seed, position, len(of_role)))
+    return {f"{role}_{key}": torch.from_numpy(np.stack([item[key] for item in items])) for key in items[0]}
+
+
 @dataclass(frozen=True)
 class Batches(torch.utils.data.Dataset[dict[str, Tensor]]):
-    """Indexed by step: crops for each role, and the uniform draws that a method asked for."""
+    """Indexed by step: crops for each role, equally from each of its datasets, and the method's draws."""
 
     crops: tuple[Crops, ...]
     draws_per_item: dict[str, int]
@@ -92,6 +103,6 @@ class Batches(torch.utils.data.Dataset[dict[str, Tensor]]):
             name: torch.from_numpy(random_for(self.seed, step, name).random((self.size, count), np.float32))
             for name, count in self.draws_per_item.items()
         }
-        for crops in self.crops:
-            batch |= crops.batch(self.seed, step, self.size)
+        for role in dict.fromkeys(crops.role for crops in self.crops):
+            batch |= _batch([crops for crops in self.crops if crops.role == role], self.seed, step, self.size)
         return batch

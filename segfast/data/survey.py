@@ -1,29 +1,46 @@
 """Read a dataset before it is used, so that a bad file stops a run at its start and not hours in."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
 from ..classes import IGNORE, Classes
-from ..console import messages
+from ..console import messages, track
 from ..errors import SegfastError
-from .cache.filling import facts_of
+from .cache.filling import Outcome, facts_of
 from .dataset import Array, Dataset
 from .faults import Fault, refuse, some
-from .parts import Facts, parts_of
+from .given import GivenDataset
+from .images import read_image
+from .parts import Facts, Part, parts_of
 
 
 @dataclass(frozen=True)
 class Survey:
     """A file that cannot be read counts as zeros."""
 
+    dataset: Dataset
     sizes: Array  # (frames, 2): height and width
     label_counts: Array  # (frames, 256): pixels of each value; all zero without labels
+    images: tuple[str, ...]  # a digest of each frame's image
+    contents: tuple[str, ...]  # and of its image, label and depth together
     metres: Array  # a sample of the valid depth; empty without depth
     classes: Classes | None  # listed, or else read off the labels
     faults: tuple[Fault, ...]
     notes: tuple[str, ...]
+
+    def only(self, kept: list[bool]) -> "Survey":
+        return replace(
+            self,
+            dataset=replace(self.dataset, frames=tuple(compress(self.dataset.frames, kept))),
+            sizes=self.sizes[kept],
+            label_counts=self.label_counts[kept],
+            images=tuple(compress(self.images, kept)),
+            contents=tuple(compress(self.contents, kept)),
+        )
 
 
 def survey(dataset: Dataset, keep_pixels: bool = False) -> Survey:
@@ -45,17 +62,20 @@ def examine(dataset: Dataset, keep_pixels: bool = False) -> Survey:
     """Find every fault, and raise none. `keep_pixels` also fills the cache for training."""
     faults, notes = list(dataset.faults), list(dataset.notes)
     facts: dict[str, dict[Path | None, Facts]] = {"image": {}, "label": {}, "depth": {}}
-    for part in parts_of(dataset):
-        for path, outcome in facts_of(dataset, part, keep_pixels).items():
-            if isinstance(outcome, Facts):
-                facts[part.name][path] = outcome
-            else:
-                faults.append(Fault.of(outcome))
+    for part, path, outcome in _outcomes(dataset, keep_pixels):
+        if isinstance(outcome, Facts):
+            facts[part.name][path] = outcome
+        else:
+            faults.append(Fault.of(outcome))
 
     sizes, counts = np.zeros((len(dataset), 2), np.int64), np.zeros((len(dataset), 256), np.int64)
-    samples, stretched = [np.zeros(0, np.float32)], []
+    samples, stretched, images, contents = [np.zeros(0, np.float32)], [], [], []
     for index, frame in enumerate(dataset.frames):
         image, label, depth = (of_part.get(getattr(frame, name)) for name, of_part in facts.items())
+        images.append(image.digest if image else "")
+        # The same depth file means other metres under another unit, which its first reading shows.
+        unit = [f"{metres:.6g}" for metres in depth.summary[:1]] if depth else []
+        contents.append(" ".join([*(each.digest for each in (image, label, depth) if each), *unit]))
         if label:
             counts[index] = label.summary
         if depth:
@@ -81,7 +101,22 @@ def examine(dataset: Dataset, keep_pixels: bool = False) -> Survey:
     if facts["depth"] and not metres.size:
         example = next(iter(facts["depth"]))
         faults.append(Fault("no depth", f"No depth file in {dataset.root} has a valid reading. {example} is one."))
-    return Survey(sizes, counts, metres, classes, tuple(faults), tuple(notes))
+    return Survey(dataset, sizes, counts, tuple(images), tuple(contents), metres, classes, tuple(faults), tuple(notes))
+
+
+def _outcomes(dataset: Dataset, keep_pixels: bool) -> Iterator[tuple[Part, Path | None, Outcome]]:
+    if not isinstance(dataset, GivenDataset):
+        for part in parts_of(dataset):
+            yield from ((part, *found) for found in facts_of(dataset, part, keep_pixels).items())
+        return
+    parts = [Part(name, read_image, None, None) for name in ("image", "label", "depth")]
+    for index, frame in enumerate(track(dataset.frames, f"Checking {dataset.root}", len(dataset))):
+        try:
+            for part, array in zip(parts, dataset.read(index), strict=True):
+                if array is not None:
+                    yield part, part.path(frame), part.facts(array)
+        except SegfastError as error:
+            yield parts[0], frame.image, error
 
 
 def check_label_totals(dataset: Dataset, totals: Array) -> None:

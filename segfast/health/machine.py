@@ -10,22 +10,24 @@ import segfast_kernels as sk
 from .. import self_check
 from ..classes import CITYSCAPES
 from ..console import results
+from ..data.config import SamplingConfig
 from ..errors import SegfastError
-from ..methods.memcdt import Memcdt
+from ..methods import cross_domain
+from ..methods.config import StyleConfig
+from ..methods.daformer import Daformer
 from ..methods.method import Method
 from ..methods.misfit import MisfitAdapt
 from ..methods.supervised import Restyle, Supervised
 from ..models.config import MIT_ENCODERS, ModelConfig
 from ..models.segmenter import Segmenter
 from ..runtime import Runtime
-from ..training.ranks import ALONE
-from ..training.recipes import DEFAULT_CROP, FINE_TUNING_LR
-from ..training.settings import Settings
+from ..training.config import OptimiserConfig
+from ..training.distributed import ALONE
+from ..training.step_check import check_step
 from ..training.stepper import Stepper
-from ..training.trial import try_out
 
 # More blocks would launch the same kernels at the same shapes.
-ENCODER, BATCH_SIZE, CROP = replace(MIT_ENCODERS["mit_b5"], depths=(1, 1, 1, 1)), 2, DEFAULT_CROP
+ENCODER, BATCH_SIZE, CROP = replace(MIT_ENCODERS["mit_b5"], depths=(1, 1, 1, 1)), 2, SamplingConfig.crop
 
 
 def report(where: Runtime) -> None:
@@ -34,7 +36,7 @@ def report(where: Runtime) -> None:
     self_check.forget()
     failures: self_check.Failures = {}
     for method in _methods() if self_check.is_needed(where.device) else ():
-        failures |= try_out(Stepper(method, where, 1000, FINE_TUNING_LR, 1), BATCH_SIZE, CROP, ALONE)
+        failures |= check_step(Stepper(method, where, OptimiserConfig()), BATCH_SIZE, CROP, ALONE).failures
 
     table = Table("Part", f"In {where.precision}", box=None, pad_edge=False)
     for name, reason in self_check.paths(where.device).items():
@@ -49,10 +51,10 @@ def _methods() -> list[Method]:
     """Between them they call every op that a recipe does."""
     colour = ModelConfig(ENCODER, "daformer", 256, CITYSCAPES)
     with_depth = replace(colour, head="segformer", fusion="key-swap", near=1.0)
-    crops = {Settings.beta: 255 * torch.rand(1, 3, CROP, CROP), Settings.depth_beta: torch.rand(1, 1, CROP, CROP)}
+    crops = {StyleConfig.beta: 255 * torch.rand(1, 3, CROP, CROP), StyleConfig.depth_beta: torch.rand(1, 1, CROP, CROP)}
     styles = [Restyle(sk.amplitude_style(each, beta), beta) for beta, each in crops.items()]
     return [
-        Memcdt(Segmenter(colour), CITYSCAPES.things),
+        Daformer(Segmenter(colour), crosses=cross_domain.memcdt()),
         Supervised(Segmenter(with_depth), *styles),
-        MisfitAdapt(Segmenter(with_depth), Settings.top_share, entropy_weight=1.0),
+        MisfitAdapt(Segmenter(with_depth)),
     ]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from ..console import messages
+from ..data.config import Items
 from ..data.dataset import Dataset
 from ..data.faults import refuse
 from ..data.images import IMAGE_SUFFIXES
@@ -14,11 +15,13 @@ from ..data.request import Request
 from ..errors import SegfastError
 
 
-def open_input(path: Path, request: Request, split: Literal["train", "val", "test"] | None) -> Dataset:
+def open_input(path: Path | Items, request: Request, split: Literal["train", "val", "test"] | None) -> Dataset:
     """`split` is the user's choice over the request's, and so must exist."""
     dataset = scan_dataset(path, replace(request, split=split or request.split))
     if split and not dataset.split:
-        raise SegfastError(f"{path} has no splits. Leave --split out, and name the folder of the one that you want.")
+        raise SegfastError(
+            f"{dataset.root} has no splits. Leave --split out, and name the folder of the one that you want."
+        )
     if any(fault.kind == "stem" for fault in dataset.faults) and not (request.labels or request.depth):
         dataset = _with_namesakes(dataset)
     refuse(dataset.faults)

@@ -29,7 +29,7 @@ class Network:
         cast_matrices(model, DTYPES[runtime.precision])
         if model.fused and self_check.is_needed(runtime.device):
             _try_out(model, runtime)
-        self.forward = graphs.Replayed(partial(_forward, model, views.flip))
+        self.forward = graphs.Replayed(partial(_forward, model, runtime, views.flip))
 
     def batch_size(self, height: int, width: int) -> int:
         fitting = self.batch_pixels // (height * width * (1 + self.views.flip))
@@ -61,12 +61,13 @@ def _cut(batch: Batch, windows: list[tuple[slice, slice]]) -> Batch:
     return {name: torch.cat([planes[:, rows, columns] for rows, columns in windows]) for name, planes in batch.items()}
 
 
-def _forward(model: Segmenter, flip: bool, batch: Batch) -> dict[str, Tensor]:
+def _forward(model: Segmenter, runtime: Runtime, flip: bool, batch: Batch) -> dict[str, Tensor]:
     if flip:
         batch = {name: torch.cat([planes, planes.flip(2)]) for name, planes in batch.items()}
     images = model.normalise(batch["image"].permute(0, 3, 1, 2))
     depth = model.inverse_depth(batch["metres"][:, None]) if "metres" in batch else None
-    logits = model(images, depth)
+    with runtime.arithmetic():
+        logits = model(images, depth)
     if flip:
         straight, mirrored = logits.float().chunk(2)
         logits = (straight + mirrored.flip(3)) / 2
@@ -78,7 +79,7 @@ def _try_out(model: Segmenter, runtime: Runtime) -> None:
     """The self-check. The kernels are built for no image size in particular, so one odd size stands for all."""
     verdict = self_check.Verdict(repr(("inference", model.config, runtime.precision)), runtime.device)
     if not verdict.is_known:
-        forward = partial(_forward, model, False)
+        forward = partial(_forward, model, runtime, False)
         first, second = (_noise(model.config.takes_depth, runtime.device, seed) for seed in (1, 2))
         with verdict.being_found():
             verdict.try_kernels(lambda: model.ops.upsampled_argmax(forward(first)["logits"], TRIAL_SIZE), False)

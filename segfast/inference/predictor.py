@@ -17,14 +17,15 @@ import segfast_kernels as sk
 from ..classes import IGNORE, Classes
 from ..data.dataset import Array, Dataset, Pixels
 from ..data.geometry import Size, resize, working_size
-from ..data.images import opened
+from ..data.given import GivenImage, as_pixels, as_rgb
 from ..data.survey import check_depth_scale
-from ..errors import SegfastError
+from ..errors import SegfastError, if_out_of_memory
 from ..models.segmenter import Segmenter
 from ..models.weights.loading import load
-from ..runtime import DTYPES, Runtime, for_inference
+from ..models.weights.pretrained import Pretrained
+from ..options import DeviceConfig, declared, parsed
+from ..runtime import Runtime, for_inference
 from . import pictures
-from .given import GivenImage, as_pixels, as_rgb
 from .network import Network
 from .threads import overlapped
 from .views import Views
@@ -32,6 +33,7 @@ from .views import Views
 R = TypeVar("R")
 
 MAX_BATCH_PIXELS = 2**26  # of the frames at their own size, however small the model sees them
+OUT_OF_MEMORY = "Out of memory. Pass --batch-size 1, a --window such as 512, or a smaller --short-side."
 
 
 @dataclass(frozen=True)
@@ -59,20 +61,27 @@ class _Running:
 
 
 class Predictor:
-    """Takes `model` over: it is moved to the runtime's device, put in eval mode and cast to its precision."""
+    def __init__(
+        self, model: Segmenter, runtime: Runtime | None = None, views: Views | None = None, **options: Any
+    ) -> None:
+        """`options` are those of `segfast predict`. The predictor works on a copy of `model`.
 
-    def __init__(self, model: Segmenter, runtime: Runtime, views: Views | None = None) -> None:
+        Given a `runtime`, it takes the model over instead: moved to that device, in eval mode and in that precision.
+        """
+        if runtime is None:
+            runtime, views = runtime_and_views(options)
+            model = Pretrained.of(model).segmenter(getattr(model, "fused", True))
         if not 2 <= (count := len(model.config.classes)) <= IGNORE:
             raise SegfastError(f"This model has {count} outputs, but masks need 2 to {IGNORE} classes.")
         self.model, self.runtime, self.views = model, runtime, views or Views()
-        self._network = Network(model, runtime, self.views)
+        with if_out_of_memory(OUT_OF_MEMORY):
+            self._network = Network(model, runtime, self.views)
 
     @staticmethod
     def load(path_or_hub_name: str | Path, device: str = "auto", precision: str = "auto", **views: Any) -> "Predictor":
         """The arguments are the options of `segfast predict`."""
-        if precision not in ("auto", *DTYPES):
-            raise SegfastError(f"precision must be one of auto, {', '.join(DTYPES)}, not {precision!r}.")
-        return Predictor(load(path_or_hub_name), for_inference(device, precision), Views(**views))
+        chosen = runtime_and_views({"device": device, "precision": precision, **views})
+        return Predictor(load(path_or_hub_name), *chosen)
 
     @property
     def classes(self) -> Classes:
@@ -115,7 +124,7 @@ class Predictor:
 
         checked, near = None, self.model.config.near
         places = ((dataset, index) for dataset in datasets for index in range(len(dataset)))
-        for dataset, frame in overlapped(read, places, _stored_pixels):
+        for dataset, frame in overlapped(read, places, lambda place: place[0].pixel_count(place[1])):
             if near and dataset is not checked and (metres := frame.shrunk.depth) is not None:
                 valid = metres[metres > 0]
                 check_depth_scale(dataset, valid, near)
@@ -130,6 +139,7 @@ class Predictor:
                 yield batch
 
     @torch.inference_mode()
+    @if_out_of_memory(OUT_OF_MEMORY)
     def _start(self, frames: list[_Sized]) -> _Running:
         planes = {"image": [frame.shrunk.image for frame in frames]}
         if metres := [frame.shrunk.depth for frame in frames if frame.shrunk.depth is not None]:
@@ -140,10 +150,10 @@ class Predictor:
         return _Running([frame.pixels for frame in frames], masks, logits.sum(dtype=torch.float32))
 
 
-def _stored_pixels(place: tuple[Dataset, int]) -> int:
-    dataset, index = place
-    with opened(dataset.frames[index].image) as image:
-        return image.width * image.height
+def runtime_and_views(options: dict[str, Any]) -> tuple[Runtime, Views]:
+    given = parsed(declared(DeviceConfig, Views), options)
+    where = DeviceConfig(**{name: given.pop(name) for name in declared(DeviceConfig) if name in given})
+    return for_inference(where.device, where.precision), Views(**given)
 
 
 def _sized(pixels: Pixels, short_side: int | None) -> _Sized:

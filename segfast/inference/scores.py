@@ -106,11 +106,10 @@ def check_same_classes(model_classes: Classes, dataset: Dataset) -> None:
         raise SegfastError(f"The model and {dataset.root} have different classes: {reason}.")
 
 
-def score(predictor: Predictor, dataset: Dataset) -> Scores:
-    """In a process group, every rank must call this. They share out the frames, and all get the same result."""
+def score(predictor: Predictor, dataset: Dataset, group: distributed.ProcessGroup | None = None) -> Scores:
+    """With a `group`, each of its ranks must call this. They share out the frames, and all get the same result."""
     check_same_classes(predictor.classes, dataset)
-    in_group = distributed.is_available() and distributed.is_initialized()
-    counts = _count_in_group(predictor, dataset) if in_group else _count(predictor, dataset)
+    counts = _count(predictor, dataset) if group is None else _count_in_group(predictor, dataset, group)
     check_label_totals(dataset, counts.sum(1))
     name = dataset.root.name if dataset.layout == "folder" else dataset.layout
     views = replace(predictor.views, short_side=predictor.short_side(dataset))
@@ -126,15 +125,15 @@ def _count(predictor: Predictor, dataset: Dataset, shows_progress: bool = True) 
     return sum(track(each, "Scoring", len(dataset)) if shows_progress else each, np.zeros((256, 256), np.int64))
 
 
-def _count_in_group(predictor: Predictor, dataset: Dataset) -> Array:
-    rank, ranks = distributed.get_rank(), distributed.get_world_size()
+def _count_in_group(predictor: Predictor, dataset: Dataset, group: distributed.ProcessGroup) -> Array:
+    rank, ranks = group.rank(), group.size()
     outcome: Array | Exception
     try:
         outcome = _count(predictor, replace(dataset, frames=dataset.frames[rank::ranks]), shows_progress=rank == 0)
     except (SegfastError, OSError) as error:  # a bad file stops every rank, and leaves none waiting
         outcome = error
     outcomes: list[Any] = [None] * ranks
-    distributed.all_gather_object(outcomes, outcome)
+    distributed.all_gather_object(outcomes, outcome, group)
     for each in outcomes:
         if isinstance(each, Exception):
             raise each

@@ -1,11 +1,10 @@
 """How the model is shown a frame: at what size, whole or by windows, and whether mirrored as well."""
 
-from argparse import Namespace
 from dataclasses import dataclass
 from itertools import product
 
 from ..errors import SegfastError
-from ..options import flag, given_options, number, option
+from ..options import Config, flag, number, option
 
 CELL = 4  # pixels to one logit, each way
 MAX_WHOLE_PIXELS = 4096 * 2048  # attention's cost grows with the square of this
@@ -13,7 +12,7 @@ LARGE_FRAME_WINDOW = 1024
 
 
 @dataclass(frozen=True)
-class Views:
+class Views(Config):
     short_side: int | None = option(
         number(int, 1), "shrink larger images to this shorter side (default: the benchmark's, or the model's)"
     )
@@ -23,8 +22,7 @@ class Views:
     batch_size: int | None = option(number(int, 1), "images or windows at a time (default: by their size)")
 
     def __post_init__(self) -> None:
-        given = {name: value for name, value in vars(self).items() if value is not None}
-        given_options(Views, Namespace(**given))  # holds a Python caller to the options' ranges
+        super().__post_init__()
         if self.stride and self.stride > (self.window or 0):
             raise SegfastError(f"--stride {self.stride} needs a --window at least as large, or pixels would be missed.")
 

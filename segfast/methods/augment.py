@@ -15,12 +15,12 @@ DISTORT_DRAWS = 9
 BLUR_RADIUS = 5  # over four of the widest sigma
 
 
-def jitter(images: Tensor, draws: Tensor) -> Tensor:
-    """DAFormer's: with probability 0.8, brightness, contrast, saturation and hue, each by up to 0.2."""
-    chance, amounts = _per_image(draws[:, :1])[0], _per_image(0.4 * draws[:, 1:] - 0.2)
+def jitter(images: Tensor, draws: Tensor, strength: float = 0.2, probability: float = 0.8) -> Tensor:
+    """DAFormer's: brightness, contrast, saturation and hue, each by up to `strength`."""
+    chance, amounts = _per_image(draws[:, :1])[0], _per_image(2 * strength * draws[:, 1:] - strength)
     brightness, contrast, saturation, hue = amounts
     changed = _clamp(_clamp(images + 255 * brightness) * (1 + contrast))
-    return torch.where(chance < 0.8, shift_colours(changed, 1 + saturation, hue), images)
+    return torch.where(chance < probability, shift_colours(changed, 1 + saturation, hue), images)
 
 
 def distort(images: Tensor, draws: Tensor) -> Tensor:
@@ -33,8 +33,8 @@ def distort(images: Tensor, draws: Tensor) -> Tensor:
     return _clamp(images * (1 + contrast / 2 * ~contrast_first))
 
 
-def blur(images: Tensor, draws: Tensor) -> Tensor:
-    """With probability 0.5, a Gaussian of σ from 0.15 to 1.15."""
+def blur(images: Tensor, draws: Tensor, probability: float = 0.5) -> Tensor:
+    """A Gaussian of σ from 0.15 to 1.15."""
     offsets = torch.arange(-BLUR_RADIUS, BLUR_RADIUS + 1, device=images.device)
     sigma = 0.15 + draws[:, 1:].to(images.dtype)
     taps = (-0.5 * (offsets / sigma).square()).softmax(1).repeat_interleave(3, 0)
@@ -42,7 +42,7 @@ def blur(images: Tensor, draws: Tensor) -> Tensor:
     with autocast.suspended(images.device):
         for kernel in (taps[:, None, :, None], taps[:, None, None, :]):
             planes = conv2d(planes, kernel, groups=len(taps))
-    return torch.where(_per_image(draws[:, :1])[0] < 0.5, planes.reshape(images.shape), images)
+    return torch.where(_per_image(draws[:, :1])[0] < probability, planes.reshape(images.shape), images)
 
 
 def shift_colours(images: Tensor, saturation_factor: Tensor, hue_turns: Tensor) -> Tensor:

@@ -2,8 +2,10 @@
 
 import torch
 
-from .losses import CELL
-from .method import Method, Tensors
+from ..graphs import Tensors
+from .method import Method
+
+CELL = 32  # the side of a block of one class
 
 
 def sample_batch(method: Method, size: int, side: int, seed: int = 1) -> Tensors:
@@ -16,7 +18,7 @@ def sample_batch(method: Method, size: int, side: int, seed: int = 1) -> Tensors
     def integers(limit: int, *shape: int) -> torch.Tensor:
         return torch.randint(limit, (size, *shape), dtype=torch.uint8, generator=generator)
 
-    batch = {name: uniform(count) for name, count in method.draws_per_item().items()}
+    batch = {name: uniform(count) for name, count in method.all_draws(side).items()}
     for role in ("source", "target"):
         batch[f"{role}_image"] = integers(256, 3, side, side)
         batch[f"{role}_inside"] = torch.ones(size, side, side, dtype=torch.bool)

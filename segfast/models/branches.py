@@ -1,6 +1,5 @@
 """How the items of a batch attend to each other. This is all that the methods change in the encoder."""
 
-from collections import deque
 from types import ModuleType
 
 from torch import Tensor
@@ -24,45 +23,6 @@ class Branches:
     def attend_last(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         """The last block's attention, where `q` has only the items that the head reads."""
         return self.attend(q, k, v)
-
-
-class SourceAndTarget(Branches):
-    """[S; T], as if run one after the other."""
-
-    head_batches = 2
-
-
-class CrossDomain(Branches):
-    """[S; T; TS]: MemCDT's three branches as one batch."""
-
-    head_batches = 3
-
-    def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        return self.ops.cross_domain_attention(q, k, v)
-
-
-class Recorded(Branches):
-    """Keeps some of each block's q, k and v, by those letters, for a later `CrossFromRecords`."""
-
-    def __init__(self, ops: ModuleType, letters: str) -> None:
-        super().__init__(ops)
-        self.letters = letters
-        self.blocks: deque[list[Tensor]] = deque()
-
-    def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        self.blocks.append([{"q": q, "k": k, "v": v}[letter].detach() for letter in self.letters])
-        return super().attend(q, k, v)
-
-
-class CrossFromRecords(Branches):
-    """TS alone, after S has run as `source` and T as `target`."""
-
-    def __init__(self, ops: ModuleType) -> None:
-        super().__init__(ops)
-        self.source, self.target = Recorded(ops, "kv"), Recorded(ops, "q")
-
-    def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        return self.ops.self_cross_attention(q, k, v, *self.source.blocks.popleft(), *self.target.blocks.popleft())
 
 
 class ColourAndDepth(Branches):

@@ -2,6 +2,7 @@
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import torch
@@ -9,10 +10,14 @@ import torch
 from ..console import messages
 from ..errors import SegfastError
 from ..files import sync
-from ..methods.method import Tensors
+from ..graphs import Tensors
 from ..models.config import ModelConfig
 from ..models.segmenter import Segmenter
 from ..models.weights import storage
+from ..models.weights.pretrained import Pretrained
+from ..tensor_files import CHECKSUM, DamagedFileError
+from .earlier_runs import looks_zeroed
+from .record import other_run
 from .run_folder import RunFolder
 from .stepper import Stepper
 
@@ -26,43 +31,57 @@ def on_host(tensors: Tensors) -> Tensors:
 
 
 def model_around(config: ModelConfig, weights: Tensors) -> Segmenter:
-    with torch.device("meta"):
-        model = Segmenter(config)
-    model.load_state_dict(weights, assign=True)
-    return model.eval()
+    return Pretrained.whole("The student", config, weights).segmenter(fused=True)
 
 
-def steps_saved(folder: RunFolder) -> int:
-    """A checkpoint that is missing or cut short gives way to the one before it."""
-    if not folder.can_resume():
-        return 0
-    if not _is_whole(folder.checkpoint):
-        if not _is_whole(folder.previous_checkpoint):
-            raise SegfastError(
-                f"{folder.checkpoint} is cut short or damaged. Put back a copy of it, "
-                f"or start from the run's model with --init {folder.root} and another --out."
-            )
-        messages.print(f"{folder.checkpoint} is cut short or missing, so the checkpoint before it takes its place.")
-        folder.previous_checkpoint.replace(folder.checkpoint)
-    step_name = f"{storage.TRAINING_PREFIX}step"
-    found, _ = storage.MODEL_FORMAT.read(folder.checkpoint, keep=step_name.__eq__)
-    if not found:
-        raise SegfastError(f"{folder.checkpoint} holds a model, and no run to resume. Choose another --out.")
-    return int(found[step_name])
+def last_checkpoint(folder: RunFolder) -> Path:
+    """A checkpoint that is missing or damaged gives way to the one before it."""
+    for path in (folder.checkpoint, folder.previous_checkpoint):
+        if path.is_file() and _is_sound(path, path.stat().st_ctime_ns):
+            return path
+    raise SegfastError(
+        f"{folder.checkpoint} is cut short or damaged. Put back a copy of it, "
+        f"or start from the run's model with --init {folder.root} and another --out."
+    )
 
 
-def restore(stepper: Stepper, folder: RunFolder, done: int) -> None:
-    state = storage.read_training_state(folder.checkpoint) if folder.checkpoint.exists() else {}
-    if int(state.get("step", 0)) != done:
-        raise SegfastError(f"This process sees another {folder.root} than the first. All machines must share it.")
-    config, student = storage.read(folder.checkpoint)
-    if config != stepper.method.student.config:
-        raise SegfastError(f"{folder.root} holds a run with other classes or another model. Choose another --out.")
+@lru_cache(maxsize=4)
+def _is_sound(path: Path, changed_at: int) -> bool:
+    if not storage.MODEL_FORMAT.holds(path):
+        return False
+    try:
+        _, metadata = storage.MODEL_FORMAT.read(path, keep=lambda name: False)
+    except DamagedFileError:
+        return False
+    return CHECKSUM in metadata or not looks_zeroed(storage.MODEL_FORMAT.read(path)[0])
+
+
+def restore(stepper: Stepper, folder: RunFolder) -> int:
+    """Returns the steps that were taken."""
+    path = last_checkpoint(folder)
+    (config, student), state = storage.read(path), storage.read_training_state(path)
+    if "step" not in state:
+        raise SegfastError(f"{path} holds a model, and no run to resume. Choose another --out.")
+    wanted = {name: live.shape for name, live in stepper.state().items()}
+    if config != stepper.method.student.config or wanted != {
+        name: state[name].shape for name in state.keys() - {"step"}
+    }:
+        raise SegfastError(f"{folder.root} holds a run with another model or method. Choose another --out.")
+    if (done := int(state["step"])) > stepper.config.steps:
+        raise other_run(folder.root, f"{done} steps taken, not --steps {stepper.config.steps}")
     stepper.restore(student, state)
+    return done
 
 
-def _is_whole(path: Path) -> bool:
-    return path.is_file() and storage.MODEL_FORMAT.holds(path)
+def mend(folder: RunFolder, student: Segmenter) -> None:
+    """Bring the files in line with the checkpoint that was restored. A finished run's sound model is left alone."""
+    if last_checkpoint(folder) != folder.checkpoint:
+        messages.print(f"{folder.checkpoint} is cut short, damaged or missing, so the one before it takes its place.")
+        folder.previous_checkpoint.replace(folder.checkpoint)
+    is_finished = folder.overlays.exists()  # the last file of all
+    if not (is_finished and folder.model.is_file() and _is_sound(folder.model, folder.model.stat().st_ctime_ns)):
+        with folder.if_writing_fails():
+            storage.save(student, folder.model)
 
 
 class Saver:

@@ -1,63 +1,60 @@
 """Training with no data named: adapt a small model on generated scenes, and show what adapting gained."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from .. import runtime
 from ..classes import read_classes
 from ..console import messages, results
 from ..data.folders import CLASSES_NAME
+from ..data.layouts import open_dataset
+from ..data.request import Request
 from ..data.scenes import PAINTS, write_scenes
 from ..errors import SegfastError
 from ..files import replacing, scratch
 from ..inference.pictures import contact_sheet, palette
 from ..inference.predictor import Predictor
 from ..inference.scores import percent
-from ..models.weights.loading import load
-from .ranks import Ranks
-from .recipes import open_data
-from .run import run
+from .callbacks import Run
+from .distributed import joined
+from .fitting import build, session
+from .options import Options
+from .recipes import COMMON_OPTIONS, OPTIONS, RECIPES, StagesConfig
 from .run_folder import RunFolder
-from .settings import SELF_TRAINING, Settings
 
 STEPS = 800
 PICTURED_FRAMES = 5
 SCENES_NAME, PICTURE_NAME = "scenes", "predictions.png"
 
 
-def on_scenes(settings: Settings, scenes: Path) -> Settings:
-    """The settings, with the scenes as their data and a model small enough for a laptop."""
-    data = {split: scenes / split for split in ("source", "target", "val")}
-    settings = settings.with_defaults(**data, crop=64, batch_size=4)
-    if settings.recipe == "misfit":
-        settings = settings.with_defaults(adapt_steps=settings.steps or STEPS // 4)
-    if settings.init in (None, "random") and settings.recipe != "misfit-adapt":
-        settings = settings.with_defaults(init="random", encoder="mit_tiny", head="segformer", head_width=64, lr=2e-3)
-    return settings.with_defaults(steps=STEPS)
+def run_demo(options: Options) -> None:
+    options.default(recipe="memcdt")
+    recipe = options.take_recipe()
+    with session(options) as options, joined(options.peek("device")) as ranks:
+        out = options.given["out"]
+        ranks.from_first(partial(_provide_scenes, out))
+        options = on_scenes(options, out / SCENES_NAME)
+        runs = {f"After {recipe}": (run := build(options).fit())}
+        if RECIPES[recipe].adapts:
+            runs = {"Without adaptation": build(_source_only(options, run)).fit(), "With adaptation": run}
+
+        assert run.scores is not None
+        results.print(run.scores.as_table())
+        for name, each in runs.items():
+            results.print(f"{name}: {percent(each.scores.miou() if each.scores else None)} mIoU on the target")
+        ranks.from_first(partial(_draw_predictions, runs, out, options.peek("device")))
+        results.print(f"Predictions: {out / PICTURE_NAME}")
 
 
-def run_demo(given: Settings, ranks: Ranks) -> None:
-    given = given.with_out()
-    assert given.out is not None
-    settings = on_scenes(given, given.out / SCENES_NAME)
-    settings.resolved()  # refuses bad settings before anything is written
-    ranks.from_first(partial(_provide_scenes, given.out))
-
-    scores = run(settings, ranks)
-    assert scores is not None
-    runs = {f"After {settings.recipe}": (settings, scores.miou())}
-    if settings.recipe in (*SELF_TRAINING, "misfit"):
-        baseline = _source_only(settings)
-        baseline_scores = run(baseline, ranks)
-        assert baseline_scores is not None
-        runs = {"Without adaptation": (baseline, baseline_scores.miou()), "With adaptation": (settings, scores.miou())}
-
-    results.print(scores.as_table())
-    for name, (_, miou) in runs.items():
-        results.print(f"{name}: {percent(miou)} mIoU on the target")
-    if ranks.is_first:
-        results.print(f"Predictions: {_draw_predictions({name: each for name, (each, _) in runs.items()}, settings)}")
+def on_scenes(options: Options, scenes: Path) -> Options:
+    """The options, with the scenes as their data and a model small enough for a laptop."""
+    options = options.changed()
+    options.default(**{split: scenes / split for split in ("source", "target", "val")}, crop=64, batch_size=4)
+    if StagesConfig in RECIPES[options.peek("recipe")].configs:
+        options.default(adapt_steps=options.given.get("steps", STEPS // 4))
+    if options.given.get("init") in (None, "random"):
+        options.default(init="random", encoder="mit_tiny", head="segformer", head_width=64, lr=2e-3)
+    options.default(steps=STEPS)
+    return options
 
 
 def _provide_scenes(out: Path) -> None:
@@ -75,23 +72,27 @@ def _provide_scenes(out: Path) -> None:
         (unfinished / SCENES_NAME).rename(scenes)
 
 
-def _source_only(settings: Settings) -> Settings:
+def _source_only(options: Options, adapted: Run) -> Options:
     """The same model for as many steps in all, never seeing the target."""
-    assert settings.out and settings.steps
-    return replace(
-        settings.with_defaults(fusion=settings.resolved().fusion).as_stage("supervised"),
-        out=settings.out / "source-only",
-        steps=settings.steps + (settings.adapt_steps or 0),
-        style="none",
+    steps = options.given.get("steps", STEPS) + (options.peek("adapt_steps") or 0)
+    return options.changed(
+        [
+            *OPTIONS.keys() - COMMON_OPTIONS.keys(),
+            "order",
+            *(name for name in OPTIONS if name.startswith("rare_class")),
+        ],
+        recipe="supervised",
+        out=adapted.folder / "source-only",
+        steps=steps,
+        fusion=adapted.model.config.fusion,
     )
 
 
-def _draw_predictions(runs: dict[str, Settings], settings: Settings) -> Path:
-    assert settings.out is not None
-    where = runtime.for_inference(settings.device)
-    predictors = {name: Predictor(load(str(each.out)), where) for name, each in runs.items()}
-    config = next(iter(predictors.values())).model.config
-    source, val = (open_data(settings, role, config.takes_depth) for role in ("source", "val"))
+def _draw_predictions(runs: dict[str, Run], out: Path, device: str) -> None:
+    predictors = {name: Predictor(run.model, device=device) for name, run in runs.items()}
+    config = next(iter(runs.values())).model.config
+    request = Request("val", labels=True, depth=config.takes_depth)
+    source, val = (open_dataset(out / SCENES_NAME / split, request) for split in ("source", "val"))
     frames, colours = [val.read(index) for index in range(PICTURED_FRAMES)], palette(config.classes)
     columns = {
         "Source": [source.read(index).image for index in range(PICTURED_FRAMES)],
@@ -99,6 +100,5 @@ def _draw_predictions(runs: dict[str, Settings], settings: Settings) -> Path:
         **{name: [colours[each.mask(pixels, None)] for pixels in frames] for name, each in predictors.items()},
         "Truth": [colours[pixels.label] for pixels in frames],
     }
-    with replacing(settings.out / PICTURE_NAME) as picture:
+    with replacing(out / PICTURE_NAME) as picture:
         contact_sheet(columns).save(picture)
-    return settings.out / PICTURE_NAME

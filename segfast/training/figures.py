@@ -8,10 +8,10 @@ from PIL import Image
 from ..classes import Classes
 from ..data.dataset import Array, Dataset, Pixels
 from ..data.geometry import resize, working_size
+from ..graphs import Tensors
 from ..inference.pictures import contact_sheet, overlay, palette
 from ..inference.predictor import Predictor
-from ..methods.method import Tensors
-from .journal import Line
+from .logs import Line
 
 FRAMES = 4
 SMALLEST_TILE = 128  # pixels; smaller crops are enlarged, so that their captions fit

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import accumulate
-from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -17,24 +16,36 @@ class FlatWeights:
     """Master weights, and the working copies that a step uses: matrices in `dtype`, and the rest as they are."""
 
     def __init__(self, model: nn.Module, dtype: torch.dtype, names: list[str]) -> None:
-        """The parameters become views of `values`: the matrices first, and otherwise in the order of `names`."""
+        """The parameters in `names` become views of `values`: the matrices first, and otherwise in that order.
+
+        The others are frozen. They stay where they are, and their matrices are cast only by `cast_frozen`.
+        """
         matrices, parameters = set(matrix_operands(model)), dict(model.named_parameters())
         self.parameters = {
-            name: parameters[name] for name in sorted(names, key=lambda n: parameters[n] not in matrices)
+            name: parameters.pop(name) for name in sorted(names, key=lambda n: parameters[n] not in matrices)
         }
         self.starts = [0, *accumulate(-(-each.numel() // ALIGNMENT) * ALIGNMENT for each in self.parameters.values())]
-        self.values = parameters[names[0]].new_zeros(self.starts[-1])
+        self.values = self.parameters[names[0]].new_zeros(self.starts[-1])
         for parameter, view in zip(self.parameters.values(), self.views(self.values), strict=True):
             parameter.data = view.copy_(parameter.data)
 
-        self.matrix_count = len(matrices)
+        self.matrix_count = sum(each in matrices for each in self.parameters.values())
         self.matrices = self.values[: self.starts[self.matrix_count]]
         self.cast = self.matrices.to(dtype)
         sources = self.views(self.cast) + self.views(self.values)[self.matrix_count :]
-        self.working = [nn.Parameter(view, parameters[names[0]].requires_grad) for view in sources]
-        self.slots = [
-            (model.get_submodule(name.rpartition(".")[0]), name.rpartition(".")[2]) for name in self.parameters
+        self.working = [nn.Parameter(view, self.parameters[names[0]].requires_grad) for view in sources]
+
+        frozen = {name: each for name, each in parameters.items() if each in matrices}
+        self.frozen = [(each, nn.Parameter(each.to(dtype), requires_grad=False)) for each in frozen.values()]
+        slots = (name.rpartition(".") for name in (*self.parameters, *frozen))
+        pairs = (*zip(self.parameters.values(), self.working, strict=True), *self.frozen)
+        self.swaps = [
+            (model.get_submodule(layer), name, *pair) for (layer, _, name), pair in zip(slots, pairs, strict=True)
         ]
+
+    def cast_frozen(self) -> None:
+        for master, working in self.frozen:
+            working.copy_(master)
 
     def views(self, buffer: Tensor) -> list[Tensor]:
         """Each parameter's part of a buffer laid out like `values`, as far as the buffer goes."""
@@ -46,11 +57,11 @@ class FlatWeights:
         if self.cast is not self.matrices:
             self.cast.copy_(self.matrices)
         try:
-            for (layer, name), working in zip(self.slots, self.working, strict=True):
+            for layer, name, _, working in self.swaps:
                 layer.register_parameter(name, working)
             yield
         finally:
-            for (layer, name), master in zip(self.slots, self.parameters.values(), strict=True):
+            for layer, name, master, _ in self.swaps:
                 layer.register_parameter(name, master)
 
 
@@ -63,12 +74,14 @@ class FlatGradients:
         self.are_stale = True
 
     def gather(self) -> None:
-        """The first pass of a step, which reaches every parameter, replaces the last step's. Later ones add to it."""
+        """The first pass of a step replaces the last step's. Later ones add to it."""
         pairs, count = list(zip(self.views, self.weights.working, strict=True)), self.weights.matrix_count
+        if self.are_stale and (missed := [view for view, working in pairs if working.grad is None]):
+            torch._foreach_zero_(missed)
         for of_one_dtype in (pairs[:count], pairs[count:]):
-            reached = [(view, working) for view, working in of_one_dtype if self.are_stale or working.grad is not None]
-            combine = torch._foreach_copy_ if self.are_stale else torch._foreach_add_
-            combine([view for view, _ in reached], [cast(Tensor, working.grad) for _, working in reached])
+            if reached := [(view, working.grad) for view, working in of_one_dtype if working.grad is not None]:
+                combine = torch._foreach_copy_ if self.are_stale else torch._foreach_add_
+                combine([view for view, _ in reached], [gradient for _, gradient in reached])
         self.drop()
         self.are_stale = False
 

@@ -24,7 +24,7 @@ def one_batch_bytes(method: Method, batch_size: int, crop: int, where: Runtime) 
     a_pixel = method.student.saved_bytes(element)
     if backends.triton_obstacle(where.device):
         a_pixel = WITHOUT_KERNELS * a_pixel + 4 * len(config.classes)  # and logits at full size
-    pixels = len(method.BRANCH_NAMES) * batch_size * crop**2
+    pixels = len(method.branches) * batch_size * crop**2
     return int(pixels * a_pixel) + BYTES_A_PARAMETER * sum(each.numel() for each in method.student.parameters())
 
 

@@ -7,21 +7,30 @@ from torch import Tensor
 
 from ..graphs import Tensors
 from ..models.segmenter import Segmenter
+from .config import OptimiserConfig
 from .flat import FlatGradients, FlatWeights
 
-WEIGHT_DECAY = 0.01
 FIRST_LOSS_SCALE = 2.0**16
 LOSS_SCALE_PATIENCE = 2000  # steps without overflow before it doubles
 
 
-def parameter_groups(model: Segmenter, lr: float, head_factor: float) -> dict[str, tuple[float, float]]:
-    """Each parameter's peak rate and weight decay. A checkpoint numbers the parameters in this order."""
-    names = [name for name, _ in model.named_parameters()]
+def lr_factor(step: int, config: OptimiserConfig) -> float:
+    """Linear warm-up from a millionth, times linear decay to 0."""
+    warmth = 1 - (1 - step / config.warm_up) * (1 - 1e-6) if step < config.warm_up else 1
+    return (1 - step / config.steps) * warmth
+
+
+def parameter_groups(model: Segmenter, config: OptimiserConfig) -> dict[str, tuple[float, float]]:
+    """The peak rate and weight decay of each parameter that trains. A checkpoint numbers them in this order."""
+    by_depth = reversed(model.encoder.parameter_groups())
+    rates = {f"encoder.{name}": config.lr * config.layer_decay**i for i, names in enumerate(by_depth) for name in names}
+    names = [name for name, parameter in model.named_parameters() if parameter.requires_grad]
     encoder = [name for name in names if name.startswith("encoder.")]
+    spared = {name for name in encoder if not model.encoder.decays(name.removeprefix("encoder."))}
     return {
-        **{name: (lr, WEIGHT_DECAY) for name in encoder if "norm" not in name},
-        **{name: (lr, 0.0) for name in encoder if "norm" in name},
-        **{name: (lr * head_factor, WEIGHT_DECAY) for name in names if name.startswith("head.")},
+        **{name: (rates[name], config.weight_decay) for name in encoder if name not in spared},
+        **{name: (rates[name], 0.0) for name in encoder if name in spared},
+        **{name: (config.lr * config.head_lr_factor, config.weight_decay) for name in names if name not in encoder},
     }
 
 

@@ -8,28 +8,28 @@ from torch import Tensor, distributed
 
 from .. import graphs, streams
 from ..errors import SegfastError
-from ..methods.method import Method, Tensors
+from ..graphs import Tensors
+from ..methods.method import Method
+from ..models.encoders import Encoder
 from ..models.precision import cast_matrices
 from ..runtime import DTYPES, Runtime
+from .config import OptimiserConfig
 from .flat import FlatWeights
-from .optimiser import Optimiser, parameter_groups
-from .schedule import lr_factor
+from .optimiser import Optimiser, lr_factor, parameter_groups
 
-PRETRAINED_HEAD_FACTOR = 10.0
-MAX_WATCHED = 16
+MAX_WATCHED = 1024
 
 
 class Stepper:
-    def __init__(self, method: Method, runtime: Runtime, steps: int, lr: float, head_factor: float) -> None:
-        self.method, self.runtime, self.steps = method.to(runtime.device), runtime, steps
+    def __init__(self, method: Method, runtime: Runtime, config: OptimiserConfig, ranks: int = 1) -> None:
+        self.method, self.runtime, self.config, self.ranks = method.to(runtime.device), runtime, config, ranks
         dtype = method.student.encoder.stream_dtype if runtime.precision == "fp32" else DTYPES[runtime.precision]
-        groups = parameter_groups(method.student, lr, head_factor)
+        groups = parameter_groups(method.student, config)
         self.student = FlatWeights(method.student, dtype, list(groups))
         self.teacher = FlatWeights(method.teacher.model, dtype, list(groups)) if method.teacher else None
-        if method.frozen:
-            cast_matrices(method.frozen, dtype)
+        for frozen in (child for child in method.children() if isinstance(child, Encoder)):
+            cast_matrices(frozen, dtype)
         self.optimiser = Optimiser(self.student, groups, scales_loss=runtime.precision == "fp16")
-        self.ranks = distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
 
         self.watched: list[str] = []
         # Which of those were not finite, at the first step when any was not.
@@ -54,8 +54,8 @@ class Stepper:
         return self.graph
 
     def scheduled(self, step: int, batch: Tensors) -> Tensors:
-        schedule = {"lr_factor": lr_factor(step, self.steps), **self.method.schedule(step, self.steps)}
-        return batch | {name: torch.tensor(value) for name, value in schedule.items()}
+        schedule = {"lr_factor": lr_factor(step, self.config), **self.method.schedule(step, self.config.steps)}
+        return batch | {name: torch.tensor(float(value)) for name, value in schedule.items()}
 
     def moved(self, batch: Tensors) -> Tensors:
         return {name: value.to(self.runtime.device, non_blocking=True) for name, value in batch.items()}
@@ -84,6 +84,8 @@ class Stepper:
 
     def release(self) -> None:
         """Free the graph and its memory. A later step records it again."""
+        if self.runtime.device.type == "cuda":
+            torch.cuda.synchronize(self.runtime.device)  # this wait lets other threads run, a watchdog's among them
         self.graph = None
         torch.cuda.empty_cache()  # nothing else can use a graph's pool until it goes back to the driver
 
@@ -113,6 +115,8 @@ class Stepper:
         self.method.student.load_state_dict(student)
         for name, live in self.state().items():
             live.copy_(state[name])
+        for weights in filter(None, (self.student, self.teacher)):
+            weights.cast_frozen()
 
     @contextmanager
     def _only_looking(self) -> Iterator[None]:

@@ -11,8 +11,8 @@ SIGNALS = (signal.SIGINT, signal.SIGTERM)
 ECHO_SECONDS = 1.0  # a launcher passes on a signal that its whole process group has had already
 
 
-class Stopped(SystemExit):
-    """Its code is the shells': 128 and the signal's number."""
+class Stopped(KeyboardInterrupt):
+    """The run has saved its last step. The argument is the signal's number."""
 
 
 class StopRequests:
@@ -34,7 +34,7 @@ class StopRequests:
 
     def receive(self, number: int, frame: FrameType | None) -> None:
         if self.pending is None:
-            self.pending, self._since = Stopped(128 + number), time.monotonic()
+            self.pending, self._since = Stopped(number), time.monotonic()
             if self._at_once:
                 raise self.pending
         elif number == signal.SIGINT and time.monotonic() - self._since > ECHO_SECONDS:

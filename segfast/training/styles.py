@@ -1,6 +1,7 @@
 """A target domain's style: all that pre-training needs to know of it, and none of its images."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,14 +13,14 @@ import segfast_kernels as sk
 from ..console import track
 from ..data.dataset import Array, Dataset
 from ..data.depth import STREET_NEAR
-from ..data.sampling import Crops
+from ..data.sampling import Batches, Crops
 from ..errors import SegfastError
 from ..models.inputs import inverse_depth
 from ..tensor_files import TensorFormat
-from .settings import SEGFORMER_SCALES
 
 STYLE_FORMAT = TensorFormat("segfast-style", version=1)
 STYLE_CROPS = 64
+STYLE_SCALES = (0.5, 2.0)  # SegFormer's
 NEAR_TOLERANCE = 2.0  # the factor by which a style's `near` may differ from a measured one, and be taken
 
 
@@ -37,12 +38,14 @@ class DomainStyle:
     depth: sk.Style | None = None
 
     @staticmethod
-    def measure(dataset: Dataset, crop: int, beta: float, depth_beta: float, near: float | None) -> "DomainStyle":
+    def measure(
+        datasets: Sequence[Dataset], crop: int, beta: float, depth_beta: float, near: float | None
+    ) -> "DomainStyle":
         """The mean amplitude of crops scaled as in a long run. With `near`, of their inverse depth too."""
-        crops = Crops(dataset, "target", crop, SEGFORMER_SCALES)
+        crops = Batches(tuple(Crops(dataset, "target", crop, STYLE_SCALES) for dataset in datasets), {}, size=1, seed=0)
         colours, depths = [], []
         for step in track(range(STYLE_CROPS), "Measuring the style", STYLE_CROPS):
-            batch = crops.batch(seed=0, step=step, size=1)
+            batch = crops[step]
             colours.append(sk.amplitude_style(batch["target_image"], beta).amplitude)
             if near:
                 depths.append(sk.amplitude_style(inverse_depth(batch["target_depth"], near), depth_beta).amplitude)

@@ -7,8 +7,8 @@ from ..inference.scores import Scores, score
 from ..models.segmenter import Segmenter
 from ..runtime import for_inference
 from .checkpoints import model_around, on_host
-from .journal import Line
-from .ranks import Ranks
+from .distributed import Ranks
+from .logs import Line
 
 
 def validate(student: Segmenter, dataset: Dataset, device: str, ranks: Ranks) -> Scores:
@@ -16,7 +16,7 @@ def validate(student: Segmenter, dataset: Dataset, device: str, ranks: Ranks) ->
     model = model_around(student.config, on_host(student.state_dict()))
     ranks.copy_from_first(model.buffers())  # BatchNorm's statistics are each rank's own, and the first's are saved
     with self_check.kept_apart():
-        return score(Predictor(model, for_inference(device)), dataset)
+        return score(Predictor(model, for_inference(device)), dataset, ranks.hosts)
 
 
 def as_metrics(scores: Scores) -> Line:

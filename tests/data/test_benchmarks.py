@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from segfast import Options, open_data
 from segfast.classes import CITYSCAPES, Classes
 from segfast.data import benchmarks
-from segfast.data.layouts import hold_out, open_dataset
+from segfast.data.layouts import open_dataset
 from segfast.data.parts import parts_of
 from segfast.data.request import Request
 from segfast.data.sampling import Crops
@@ -69,7 +70,8 @@ def test_selma(tmp_path, folder):
 
 def test_a_waypoint_stays_on_one_side_of_the_split(tmp_path):
     selma(tmp_path, waypoints=[str(10**19 + index) for index in range(12)])
-    train, val = hold_out(open_dataset(tmp_path, TRAIN), open_dataset(tmp_path, VAL))
+    data = open_data(Options(source=tmp_path, val=tmp_path))
+    train, val = data.sources[0].dataset, data.val.dataset
     assert (len(train), len(val)) == (20, 4)
     assert not {frame.place for frame in train.frames} & {frame.place for frame in val.frames}
 

@@ -18,16 +18,15 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from segfast.classes import Classes
-from segfast.data.cache import room
-from segfast.data.cache.shelf import Shelf, cache_folder
+from segfast.data.cache import space
+from segfast.data.cache.store import Store, cache_folder
+from segfast.data.config import SamplingConfig
 from segfast.data.layouts import open_dataset
 from segfast.data.rare_classes import RareClasses
 from segfast.data.request import Request
 from segfast.data.sampling import Batches, Crops
 from segfast.data.survey import survey
-from segfast.training.recipes import make_plan
-from segfast.training.settings import Settings
-from tests.support.builders import NAMES, cityscapes, own_folder, scene, write
+from tests.support.builders import NAMES, cityscapes, own_folder, scene, trainer_for, write
 
 FRAME_BYTES = 48 * 64 * 3
 
@@ -35,7 +34,7 @@ FRAME_BYTES = 48 * 64 * 3
 @pytest.fixture(autouse=True)
 def disk(monkeypatch):
     """A roomy disk, whatever this machine's is."""
-    usage = SimpleNamespace(free=1000 * room.GB)
+    usage = SimpleNamespace(free=1000 * space.GB)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     return usage
 
@@ -73,8 +72,8 @@ def whole_entries(cache):
 
 
 def age(cache, seconds):
-    for shelf in cache.rglob("*.shelf"):
-        os.utime(shelf, (shelf.stat().st_mtime - seconds,) * 2)
+    for store in cache.rglob("*.shelf"):
+        os.utime(store, (store.stat().st_mtime - seconds,) * 2)
 
 
 @given(
@@ -92,20 +91,20 @@ def test_batches_are_the_same_bits_with_the_cache_on_or_off(tmp_path, seed, side
 
 @pytest.mark.parametrize("recipe", ["memcdt", "misfit-pretrain"])
 def test_a_second_start_decodes_nothing(tmp_path, decoded, recipe):
-    data = {role: own_folder(tmp_path / role) for role in ("source", "target", "val")}
+    data = {role: own_folder(tmp_path / role, brightness=1 / len(role)) for role in ("source", "target", "val")}
     model = {"encoder": "mit_tiny", "head": "segformer", "head_width": 16, "init": "random"}
-    settings = Settings(recipe, **data, **model, crop=32, cache=str(tmp_path / "cache")).resolved()
 
-    def first_batch(settings):
-        return pickle.loads(pickle.dumps(Batches(make_plan(settings).crops, {}, 4, seed=0)))[0]  # as for a worker
+    def first_batch(cache=tmp_path / "cache"):
+        trainer = trainer_for(recipe=recipe, **data, **model, crop=32, cache=cache)
+        return pickle.loads(pickle.dumps(Batches(trainer.data.crops(trainer.sampling), {}, 4, 0)))[0]  # as for a worker
 
-    expected = first_batch(replace(settings, cache="off"))
+    expected = first_batch("off")
     assert not (tmp_path / "cache").exists()
     decoded.clear()
-    first_batch(settings)
+    first_batch()
     assert len(decoded) == len(set(decoded)) > 0
     decoded.clear()
-    torch.testing.assert_close(first_batch(settings), expected, rtol=0, atol=0)
+    torch.testing.assert_close(first_batch(), expected, rtol=0, atol=0)
     assert not decoded
 
 
@@ -114,7 +113,7 @@ def test_class_statistics_and_depth_come_back_exactly(tmp_path):
     cached, fresh = survey(dataset), survey(replace(dataset, cache=None))
     for name in ("sizes", "label_counts", "metres"):
         np.testing.assert_array_equal(getattr(cached, name), getattr(fresh, name), strict=True)
-    assert RareClasses(dataset, cached, 19).present.tolist() == [0, 10, 13]
+    assert RareClasses(cached, SamplingConfig(rare_class_share=1)).classes.tolist() == [0, 10, 13]
 
 
 def test_a_changed_file_is_noticed_though_its_size_and_date_are_kept(tmp_path, decoded):
@@ -166,6 +165,7 @@ def test_a_damaged_entry_is_made_again(tmp_path, spoil):
 BUILDER = """
 import os, shutil, sys, time, types
 from pathlib import Path
+from segfast.data.config import SamplingConfig
 from segfast.data.layouts import open_dataset
 from segfast.data.request import Request
 from segfast.data.survey import survey
@@ -207,7 +207,7 @@ def test_processes_that_start_together_share_the_work(tmp_path):
 
 def test_a_nearly_full_disk_gets_no_pixels_until_it_has_room(tmp_path, capsys, disk, decoded):
     root, cache = own_folder(tmp_path / "data"), tmp_path / "cache"
-    disk.free = room.RESERVE
+    disk.free = space.RESERVE
     dataset = images_only(root, cache)
     assert "no room for 4 of 4 image files" in capsys.readouterr().err
     assert not whole_entries(cache)
@@ -221,7 +221,7 @@ def test_a_nearly_full_disk_gets_no_pixels_until_it_has_room(tmp_path, capsys, d
 
 
 def test_at_the_limit_idle_data_gives_way_and_data_in_use_does_not(tmp_path, monkeypatch, decoded):
-    monkeypatch.setattr(room, "LIMIT", int(8.9 * FRAME_BYTES))
+    monkeypatch.setattr(space, "LIMIT", int(8.9 * FRAME_BYTES))
     cache, (old, recent, new) = tmp_path / "cache", (own_folder(tmp_path / name) for name in ("old", "recent", "new"))
     images_only(old, cache)
     age(cache, 100)
@@ -230,7 +230,7 @@ def test_at_the_limit_idle_data_gives_way_and_data_in_use_does_not(tmp_path, mon
     images_only(new, cache)
     assert len(before) == 8 and whole_entries(cache) == before
 
-    age(cache, 2 * room.IDLE_SECONDS)
+    age(cache, 2 * space.IDLE_SECONDS)
     datasets = [images_only(root, cache) for root in (new, recent)]
     assert len(whole_entries(cache)) == 8
     decoded.clear()
@@ -241,7 +241,7 @@ def test_at_the_limit_idle_data_gives_way_and_data_in_use_does_not(tmp_path, mon
 
 def test_only_the_caches_own_unused_data_expires(tmp_path):
     images_only(own_folder(tmp_path / "old"), tmp_path)
-    age(tmp_path, room.EXPIRY_SECONDS + 1)
+    age(tmp_path, space.EXPIRY_SECONDS + 1)
     mine = write(tmp_path / "decoded/mine/a.png", scene(0)[0])
     os.utime(mine.parent, (0, 0))
     images_only(own_folder(tmp_path / "new"), tmp_path)
@@ -249,14 +249,14 @@ def test_only_the_caches_own_unused_data_expires(tmp_path):
 
 
 def test_a_quota_that_is_hit_is_given_back(tmp_path, monkeypatch, capsys):
-    cache, put = tmp_path / "cache", Shelf.put
+    cache, put = tmp_path / "cache", Store.put
 
     def within_quota(*arguments):
         if len(whole_entries(cache)) >= 2:
             raise OSError(errno.EDQUOT, "Disk quota exceeded")
         put(*arguments)
 
-    monkeypatch.setattr(Shelf, "put", within_quota)
+    monkeypatch.setattr(Store, "put", within_quota)
     dataset = images_only(own_folder(tmp_path / "data", frames=40), cache)
     assert "quota exceeded" in capsys.readouterr().err and not whole_entries(cache)
     assert_as_without_cache(dataset)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from torch.nn.functional import interpolate
 
 from segfast.data import sampling
+from segfast.data.config import SamplingConfig
 from segfast.data.dataset import Pixels
 from segfast.data.geometry import Crop, resize, working_size
 from segfast.data.labels import count_values
@@ -20,6 +21,8 @@ from segfast.data.sampling import Batches, Crops
 from segfast.data.survey import survey
 from tests.support.benchmark_files import acdc
 from tests.support.builders import cityscapes, own_folder, write
+
+PAPERS = SamplingConfig(rare_class_share=1)
 
 
 def labelled(root, labels):
@@ -97,7 +100,7 @@ def test_rare_classes_are_drawn_by_the_softmax_of_their_shares(tmp_path):
     label = np.zeros((100, 100), np.uint8)
     label[0], label[1:3] = 1, 2
     dataset = labelled(tmp_path, [label])
-    rare, random = RareClasses(dataset, survey(dataset), 4), np.random.default_rng(0)
+    rare, random = RareClasses(survey(dataset), PAPERS), np.random.default_rng(0)
     drawn = Counter(rare.draw(random)[1] for _ in range(2000))
     assert set(drawn) == {1, 2}
     assert drawn[1] / 2000 == pytest.approx(1 / (1 + np.exp(-1)), abs=0.03)
@@ -107,7 +110,7 @@ def test_a_class_that_is_always_tiny_still_reaches_the_crops(tmp_path):
     labels = [np.tile(np.arange(2, dtype=np.uint8), (64, 32)) for _ in range(10)]
     labels[3][30, 30], labels[6][30:32, 30:32] = 2, 2
     dataset = labelled(tmp_path, labels)
-    batch = Crops(dataset, "source", 40, rare_classes=RareClasses(dataset, survey(dataset), 3)).batch(0, 0, 8)
+    batch = Crops(dataset, "source", 40, rare_classes=RareClasses(survey(dataset), PAPERS)).batch(0, 0, 8)
     assert (batch["source_image"] == 6).all()
     assert (batch["source_label"] == 2).flatten(1).any(1).all()
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from segfast.export import FORMATS
+from segfast.commands.export import FORMATS
 from segfast.exporting import daformer, formats
 from segfast.models.weights import storage
 from tests.support.builders import segfast

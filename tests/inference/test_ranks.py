@@ -26,7 +26,8 @@ def work(rank, folder):
     predictor, found = Predictor.load(folder / "model.safetensors", "cpu", batch_size=1), {}
     for name in ("damaged", "two", "seven"):
         try:
-            found[name] = score(predictor, open_dataset(folder / name, Request("val", labels=True))).as_json()
+            dataset = open_dataset(folder / name, Request("val", labels=True))
+            found[name] = score(predictor, dataset, torch.distributed.group.WORLD).as_json()
         except SegfastError as error:
             found[name] = str(error)
     (folder / f"{rank}.json").write_text(json.dumps(found))

@@ -6,26 +6,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from segfast.methods import losses
+from segfast.methods.config import MisfitConfig
 from segfast.methods.misfit import MisfitAdapt, trusted
 from segfast.methods.teacher import Teacher
 from tests.support.builders import backward, random_batch, tiny_model
 
 
 def test_feature_distance_counts_cells_that_one_thing_fills():
-    labels = torch.zeros(1, 32, 112, dtype=torch.uint8)
+    labels = torch.zeros(1, 32, 128, dtype=torch.uint8)
     labels[:, :24, :32] = 11  # three quarters: counts
     labels[:, :23, 32:64] = 11  # a row short
     labels[:, :16, 64:96], labels[:, 16:, 64:96] = 11, 12  # two things
-    labels[:, :, 96:] = 12  # a cell cut short by the crop: counts
+    labels[:, :, 96:] = 12  # a whole cell: counts
     features = torch.tensor([[3.0, 4], [100, 0], [100, 0], [0, 1]]).view(1, 1, 4, 2)
-    assert losses.feature_distance(features, 0 * features, labels, torch.tensor([11, 12])) == 3
+    assert losses.feature_distance(features, 0 * features, labels, torch.tensor([11, 12]), 0.75) == 3
 
 
 @pytest.mark.parametrize(("label", "offset"), [(0, 1.0), (11, 0.0)], ids=["no things", "equal features"])
 def test_feature_distance_of_nothing_is_zero_with_finite_gradients(label, offset):
     features = torch.randn(1, 2, 2, 8, requires_grad=True)
     loss = losses.feature_distance(
-        features, features.detach() + offset, torch.full((1, 64, 64), label), torch.tensor([11])
+        features, features.detach() + offset, torch.full((1, 64, 64), label), torch.tensor([11]), 0.75
     )
     loss.backward()
     assert loss == 0
@@ -37,7 +38,7 @@ def test_mask_worked_example():
     labels = torch.tensor([[[0, 0, 0, 1, 1, 1, 2, 2, 2, 1]]])
     confidence = torch.tensor([[[0.8, 0.6, 0.7, 0.4, 0.5, 0.45, 0.91, 0.92, 0.93, 0.99]]])
     inside = torch.tensor([[[True] * 9 + [False]]])
-    assert trusted(labels, confidence, inside, 4, 0.66).flatten().tolist() == [1, 0, 1, 0, 1, 1, 1, 1, 1, 0]
+    assert trusted(labels, confidence, inside, 4, MisfitConfig()).flatten().tolist() == [1, 0, 1, 0, 1, 1, 1, 1, 1, 0]
 
 
 @given(count=st.integers(1, 300), classes=st.integers(1, 6), percent=st.sampled_from([0, 34, 66, 100]))
@@ -50,12 +51,12 @@ def test_mask_is_the_top_share_of_each_class_over_the_batch(count, classes, perc
         members = inside & (labels == class_id)
         best = confidence[members].sort(descending=True).values[: -(-percent * int(members.sum()) // 100)]
         expected |= members & torch.isin(confidence, best)
-    assert torch.equal(trusted(labels, confidence, inside, classes, percent / 100), expected)
+    assert torch.equal(trusted(labels, confidence, inside, classes, MisfitConfig(top_share=percent / 100)), expected)
 
 
 def test_adaptation_worked_example(monkeypatch):
     """A student that is sure of nothing, under a teacher that is sure of everything."""
-    method = MisfitAdapt(tiny_model(fusion="key-swap", near=2.0), top_share=0.66, entropy_weight=1.0)
+    method = MisfitAdapt(tiny_model(fusion="key-swap", near=2.0))
     method.student.head.classifier.weight.data.zero_()
     monkeypatch.setattr(Teacher, "pseudo_labels", lambda *_: (torch.zeros(2, 64, 64).long(), torch.ones(2, 64, 64)))
     batch = random_batch(method)

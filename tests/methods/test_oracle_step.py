@@ -7,8 +7,8 @@ import torch
 
 import segfast
 from segfast.classes import CITYSCAPES
-from segfast.methods import daformer
-from segfast.methods.memcdt import Memcdt
+from segfast.methods import cross_domain, mixing
+from segfast.methods.daformer import Daformer
 from segfast.models.weights import foreign
 from tests.support import fill, oracle
 from tests.support.builders import backward, gradients
@@ -23,16 +23,18 @@ def take_step(tmp_path, monkeypatch):
         torch.save(fill.state_dict(SHAPES, CASE["seeds"][role]), tmp_path / "weights.pth")
         return segfast.load(tmp_path / "weights.pth", fused)
 
-    def step(method_type, fused, dtype, device="cpu"):
-        method = method_type(model("student", fused), CITYSCAPES.things)
+    def step(crosses, fused, dtype, device="cpu"):
+        student = model("student", fused)
+        student.config = replace(student.config, classes=CITYSCAPES)
+        method = Daformer(student, crosses=crosses)
         method.teacher.model.load_state_dict(model("teacher", fused).state_dict())
         method.frozen.load_state_dict(model("imagenet", fused).encoder.state_dict())
         method.to(dtype)
-        monkeypatch.setattr(daformer, "class_mix_mask", lambda *_: CASE["from_source"].to(device))
+        monkeypatch.setattr(mixing, "class_mix_mask", lambda *_: CASE["from_source"].to(device))
 
         size, _, side, _ = CASE["image_shape"]
         rows, normalise = torch.arange(side).expand(size, -1), method.student.normalise
-        batch = {name: torch.ones(size, count) for name, count in method.draws_per_item().items()}  # no jitter or blur
+        batch = {name: torch.ones(size, count) for name, count in method.all_draws(side).items()}  # no jitter or blur
         for role in ("source", "target"):
             batch[f"{role}_image"] = (
                 fill.normal(role, CASE["image_shape"], CASE["seeds"]["images"]) * normalise.std + normalise.mean
@@ -66,16 +68,16 @@ def assert_matches_oracle(metrics, student, tolerance):
 
 @pytest.mark.parametrize("fused", [True, False])
 def test_memcdt_in_float64(take_step, fused):
-    assert_matches_oracle(*take_step(Memcdt, fused, torch.float64), tolerance=1e-7)
+    assert_matches_oracle(*take_step(cross_domain.memcdt(), fused, torch.float64), tolerance=1e-7)
 
 
 def test_memcdt_in_fp32_through_the_kernels(take_step, kernel_device):
-    assert_matches_oracle(*take_step(Memcdt, True, torch.float32, kernel_device), tolerance=1e-3)
+    assert_matches_oracle(*take_step(cross_domain.memcdt(), True, torch.float32, kernel_device), tolerance=1e-3)
 
 
 @pytest.mark.parametrize("fused", [True, False])
 def test_daformer_is_the_same_without_the_third_branch(take_step, fused):
-    metrics, _ = take_step(daformer.Daformer, fused, torch.float64)
+    metrics, _ = take_step([], fused, torch.float64)
     assert "cross_domain" not in metrics
     for name in ("source", "feature_distance", "target"):
         assert metrics[name] == pytest.approx(CASE["losses"][name], rel=1e-7)

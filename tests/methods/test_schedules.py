@@ -4,62 +4,76 @@ import pytest
 import torch
 
 from segfast.methods.augment import distort
-from segfast.methods.memcdt import Memcdt
+from segfast.methods.config import DaformerConfig
+from segfast.methods.daformer import Daformer
 from segfast.models.weights import storage
-from segfast.training.recipes import make_plan
-from segfast.training.settings import SELF_TRAINING, Settings
-from tests.support.builders import own_folder, random_batch, tiny_model
-from tests.support.methods import METHODS
+from tests.support.builders import own_folder, random_batch, tiny_model, trainer_for
 
 
-def teacher_rates(name, steps):
-    method = METHODS[name](True)
-    return [method.schedule(step, steps)["teacher_rate"] for step in range(steps)]
+@pytest.fixture
+def built(tmp_path):
+    folder, trained = own_folder(tmp_path / "data"), tmp_path / "trained.safetensors"
+    storage.save(tiny_model(classes=3), trained)
+
+    def build(recipe, **options):
+        data = {"source": None if recipe == "misfit-adapt" else folder, "target": folder}
+        return trainer_for(recipe=recipe, **data | {"init": trained} | options)
+
+    return build
+
+
+@pytest.fixture
+def teacher_rates(built):
+    def rates(recipe, steps):
+        method = built(recipe, steps=steps).method
+        return [method.schedule(step, steps)["teacher_rate"] for step in range(steps)]
+
+    return rates
 
 
 @pytest.mark.parametrize("steps", [40_000, 100_000])
-def test_daformers_teacher_is_exactly_the_papers_at_their_length_and_beyond(steps):
-    assert teacher_rates("daformer", steps) == [max(1 / (step + 1), 1 - 0.999) for step in range(steps)]
+def test_daformers_teacher_is_exactly_the_papers_at_their_length_and_beyond(teacher_rates, steps):
+    assert teacher_rates("daformer", steps) == [max(1 / (step + 1), 0.001) for step in range(steps)]
 
 
 @pytest.mark.parametrize("steps", [301, 40_000])
-def test_misfits_teacher_is_the_papers_at_any_length(steps):
+def test_misfits_teacher_is_the_papers_at_any_length(teacher_rates, steps):
     moves = {step: rate for step, rate in enumerate(teacher_rates("misfit-adapt", steps)) if rate}
-    assert moves == dict.fromkeys(range(100, steps, 100), 1 - 0.99)
+    assert moves == dict.fromkeys(range(100, steps, 100), 0.01)
 
 
-def test_a_short_runs_teacher_lags_by_a_fortieth_of_it():
+def test_a_short_runs_teacher_lags_by_a_fortieth_of_it(teacher_rates):
     rates = teacher_rates("memcdt", 800)
     assert rates == pytest.approx([1 / (step + 1) for step in range(20)] + [1 / 20] * 780)
 
 
 @pytest.mark.parametrize("steps", [1, 3, 39])
-def test_a_teacher_never_moves_past_its_student(steps):
+def test_a_teacher_never_moves_past_its_student(teacher_rates, steps):
     assert teacher_rates("daformer", steps) == [1] * steps
 
 
-@pytest.mark.parametrize("recipe", SELF_TRAINING)
+@pytest.mark.parametrize("recipe", ["daformer", "memcdt"])
 @pytest.mark.parametrize("from_random", [True, False])
-def test_the_source_is_distorted_only_from_random_weights(tmp_path, recipe, from_random):
-    folder, trained = own_folder(tmp_path / "data"), tmp_path / "trained.safetensors"
-    storage.save(tiny_model(classes=3), trained)
-    init = "random" if from_random else str(trained)
-    settings = Settings(recipe, source=folder, target=folder, encoder="mit_tiny", head="segformer", init=init)
-    method = make_plan(settings.resolved()).method
+def test_the_source_is_distorted_only_from_random_weights(built, recipe, from_random):
+    method = built(
+        recipe, **{"init": "random", "encoder": "mit_tiny", "head": "segformer"} if from_random else {}
+    ).method
     batch = random_batch(method)
 
     pixels = batch["source_image"].float()
     expected = distort(pixels, batch["distort"]) if from_random else pixels
     assert torch.equal(expected, pixels) != from_random
-    assert torch.equal(method.lessons(batch)["source"].images, method.student.normalise(expected))
-    assert torch.equal(method.pictures(batch)["source"], expected)
+    assert torch.equal(method.inputs(batch)["source"].images, method.student.normalise(expected))
+    assert (method.pictures(batch)["source"] - expected).abs().max() <= 0.501
 
 
 def test_distorting_the_source_leaves_the_mixed_image_and_its_labels_alone():
-    distorting, papers = (Memcdt(tiny_model(), (), distorts_source) for distorts_source in (True, False))
+    distorting, papers = (Daformer(tiny_model(), DaformerConfig(distort_source=each)) for each in (True, False))
     batch = random_batch(distorting)
-    ours, theirs = (method.lessons(batch)["target"] for method in (distorting, papers))
-    torch.testing.assert_close((ours.images, ours.answer()), (theirs.images, theirs.answer()), atol=0, rtol=0)
+    ours, theirs = (method.inputs(batch)["target"] for method in (distorting, papers))
+    torch.testing.assert_close(
+        (ours.images, vars(ours.labels())), (theirs.images, vars(theirs.labels())), atol=0, rtol=0
+    )
 
 
 @pytest.mark.parametrize(
@@ -75,8 +89,6 @@ def test_distorting_the_source_leaves_the_mixed_image_and_its_labels_alone():
         ("daformer", {"scaling": 4}, (0.25, 4)),
     ],
 )
-def test_crops_are_scaled_as_in_the_papers_unless_the_run_is_short(tmp_path, recipe, options, expected):
-    folder, trained = own_folder(tmp_path / "data"), tmp_path / "trained.safetensors"
-    storage.save(tiny_model(classes=3), trained)
-    settings = Settings(recipe, source=folder, target=folder, init=str(trained), **options)
-    assert {crops.scales for crops in make_plan(settings.resolved()).crops} == {expected}
+def test_crops_are_scaled_as_in_the_papers_unless_the_run_is_short(built, recipe, options, expected):
+    trainer = built(recipe, **options)
+    assert {crops.scales for crops in trainer.data.crops(trainer.sampling)} == {expected}

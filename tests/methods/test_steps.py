@@ -5,7 +5,7 @@ import torch
 
 from segfast.methods.teacher import Teacher
 from tests.support.builders import backward, gradients, random_batch
-from tests.support.methods import METHODS
+from tests.support.methods import METHODS, SEVERAL_BRANCHES
 
 
 def outcome(name, fused, dtype, device="cpu", change=lambda batch: None, lean=False):
@@ -28,7 +28,7 @@ def test_fused_is_plain_in_float64_with_every_random_draw_on(name):
     )
 
 
-@pytest.mark.parametrize("name", ["daformer", "memcdt"])
+@pytest.mark.parametrize("name", SEVERAL_BRANCHES)
 def test_the_lean_order_is_the_one_batch_order(name):
     orders = (outcome(name, True, torch.float64, lean=lean) for lean in (True, False))
     torch.testing.assert_close(*orders, atol=1e-10, rtol=1e-9)
@@ -69,8 +69,9 @@ def test_the_confident_share_leaves_out_padding_and_weighs_only_trusted_rows(mon
     batch["source_label"][:, :, :32], batch["source_label"][:, :, 32:] = 0, 1
     batch["class_mix"][:, 0], batch["class_mix"][:, 1] = 0.1, 0.9
 
-    labels, weight, share = method.lessons(batch)["target"].answer()
-    assert share == 0.25
+    answer = method.inputs(batch)["target"].labels()
+    labels, weight = answer.classes, answer.weight
+    assert answer.metrics["confident_share"] == 0.25
     assert labels[0, 0].tolist() == [0] * 32 + [4] * 32
     assert weight[0, :, 0].tolist() == [1] * 64
     assert weight[0, :, 63].tolist() == [0] * 4 + [0.25] * 28 + [0] * 32

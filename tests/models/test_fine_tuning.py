@@ -2,10 +2,9 @@
 
 import pytest
 
+from segfast import create
 from segfast.classes import Classes
 from segfast.models.weights import storage
-from segfast.training.settings import Settings
-from segfast.training.start import new_student, starting_weights
 from tests.support.checkpoints import small_model
 
 NAMES = ("ground", "sky", "box")
@@ -13,8 +12,7 @@ NAMES = ("ground", "sky", "box")
 
 def changed_weights(trained, folder, names, **options):
     storage.save(trained, folder / "model.safetensors")
-    settings = Settings(init=str(folder), **options)
-    student = new_student(settings, starting_weights(settings), Classes(names), None, None)
+    student = create(classes=names, init=folder, **options)
     assert student.config.classes.names == names and student.config.encoder == trained.config.encoder
     old = trained.state_dict()
     return {name for name, value in student.state_dict().items() if name not in old or not value.equal(old[name])}

@@ -14,12 +14,11 @@ import segfast_kernels as sk
 from segfast.errors import SegfastError
 from segfast.models.branches import Branches
 from segfast.models.config import ENCODERS
+from segfast.models.creating import starting_weights
 from segfast.models.encoders import build_encoder
 from segfast.models.weights import loading, storage
 from segfast.models.weights.pretrained import Pretrained
 from segfast.tensor_files import TensorFormat
-from segfast.training.settings import Settings
-from segfast.training.start import starting_weights
 from tests.support import fill, oracle
 from tests.support.builders import tiny_model
 from tests.support.checkpoints import saved, scrambled
@@ -129,7 +128,7 @@ def test_each_size_has_timms_shapes(size):
 @pytest.mark.parametrize("settings", [{}, {"encoder": "pvt_v2_b1"}, {"encoder": "mit_tiny"}, {"init": "gone.pth"}])
 def test_weights_that_cannot_be_had_are_an_error(hub, settings):
     with pytest.raises(SegfastError, match="--init random"):
-        starting_weights(Settings(**settings))
+        starting_weights(settings.get("encoder", "mit_b5"), settings.get("init"))
 
 
 def test_a_run_named_like_the_encoder_is_not_its_default_start(hub, monkeypatch, tmp_path):
@@ -137,12 +136,12 @@ def test_a_run_named_like_the_encoder_is_not_its_default_start(hub, monkeypatch,
     (tmp_path / "mit_b0").mkdir()
     storage.save(tiny_model(), tmp_path / "mit_b0" / "model.safetensors")
     with pytest.raises(SegfastError, match="nvidia/mit-b0"):
-        starting_weights(Settings(encoder="mit_b0"))
+        starting_weights("mit_b0", None)
 
 
 def test_a_checkpoint_of_another_size(tmp_path):
     with pytest.raises(SegfastError, match="holds mit_b0, not mit_b3"):
-        starting_weights(Settings(encoder="mit_b3", init=str(saved(authors_weights("daformer_b0"), tmp_path))))
+        starting_weights("mit_b3", saved(authors_weights("daformer_b0"), tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -224,7 +223,7 @@ def test_a_file_from_a_later_release_says_so(tmp_path):
 def test_another_head_is_refused_by_name(tmp_path, key, name):
     path = saved({"model.backbone.patch_embed1.proj.weight": torch.ones(1), key: torch.ones(1)}, tmp_path)
     with pytest.raises(SegfastError, match=f"weights.pth is .*{name}"):
-        starting_weights(Settings(init=str(path)))
+        starting_weights(None, path)
 
 
 @pytest.mark.parametrize(

@@ -10,14 +10,17 @@ from segfast.classes import Classes
 from segfast.methods.samples import sample_batch
 from segfast.models.config import ENCODERS, ModelConfig
 from segfast.models.segmenter import Segmenter
+from segfast.training.fitting import build
+from segfast.training.options import Options
 
 NAMES = ("ground", "sky", "box")
 
 
-def tiny_model(fused=True, head="segformer", classes=5, **config):
+def tiny_model(fused=True, head="segformer", classes=5, things=(), **config):
     torch.manual_seed(0)
     config = {"near": 2.0} | config if "fusion" in config else config
-    model = Segmenter(ModelConfig(ENCODERS["mit_tiny"], head, 16, Classes.numbered(classes), **config), fused)
+    listed = Classes(Classes.numbered(classes).names, things=things)
+    model = Segmenter(ModelConfig(ENCODERS["mit_tiny"], head, 16, listed, **config), fused)
     with torch.no_grad():  # a fresh model attends evenly and is sure of nothing, which would hide faults
         for name, value in model.named_parameters():
             value.mul_(60 if "classifier" in name else 6 if ".q." in name or ".kv." in name else 1)
@@ -113,15 +116,27 @@ def selma(root, waypoints=("9288123446254610382", "17")):
 
 
 def segfast(*words, **options):
-    """The command line, in this process. An option of None is left out."""
+    """The command line, in this process. An option of None is left out, and a list repeats it."""
     argv = list(map(str, words))
     for name, value in options.items():
-        argv += [] if value is None else [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+        for each in value if isinstance(value, list) else [value]:
+            argv += [] if each is None else [f"--{name.replace('_', '-')}", *([] if each is True else [str(each)])]
     main(argv)
 
 
+def small(**options):
+    """The options of a run that takes a second."""
+    model = {"encoder": "mit_tiny", "head": "segformer", "head_width": 16, "init": "random", "batch_size": 2}
+    model = {} if options.get("recipe") == "misfit-adapt" else model
+    recipe = {"recipe": "memcdt"} if options.get("source") else {}
+    return recipe | {"fused": True, "crop": 32, "steps": 3, "log_every": 1, "device": "cpu"} | model | options
+
+
 def train(**options):
-    small = {"encoder": "mit_tiny", "head": "segformer", "head_width": 16, "init": "random", "batch_size": 2}
-    model = {} if options.get("recipe") == "misfit-adapt" else small
-    segfast("train", **{"fused": True, "crop": 32, "steps": 3, "log_every": 1, "device": "cpu"} | model | options)
+    segfast("train", **small(**options))
     return options.get("out")
+
+
+def trainer_for(**options):
+    """As the recipe makes it, before any step."""
+    return build(Options(**options))

@@ -3,11 +3,14 @@
 import torch
 
 import segfast_kernels as sk
+from segfast.methods import cross_domain
+from segfast.methods.config import MaskingConfig
 from segfast.methods.daformer import Daformer
-from segfast.methods.memcdt import Memcdt
 from segfast.methods.misfit import MisfitAdapt
 from segfast.methods.supervised import Restyle, Supervised
 from tests.support.builders import tiny_model
+
+THINGS, MASKING = (1, 2, 3), MaskingConfig(mask_cell=8)
 
 
 def pretraining(fused, fusion):
@@ -20,11 +23,16 @@ def pretraining(fused, fusion):
 
 METHODS = {
     "supervised": lambda fused: Supervised(tiny_model(fused)),
-    "daformer": lambda fused: Daformer(tiny_model(fused, "daformer"), things=(1, 2, 3)),
-    "memcdt": lambda fused: Memcdt(tiny_model(fused), things=(1, 2, 3)),
+    "daformer": lambda fused: Daformer(tiny_model(fused, "daformer", things=THINGS)),
+    "memcdt": lambda fused: Daformer(tiny_model(fused, things=THINGS), crosses=cross_domain.memcdt()),
+    "mic": lambda fused: Daformer(tiny_model(fused), masking=MASKING),
+    "memcdt-masked": lambda fused: Daformer(tiny_model(fused), crosses=cross_domain.memcdt(), masking=MASKING),
+    "cdtrans": lambda fused: Daformer(tiny_model(fused, things=THINGS), crosses=cross_domain.cdtrans()),
+    "cdtda": lambda fused: Daformer(tiny_model(fused), crosses=cross_domain.cdtda()),
     "misfit-pretrain": lambda fused: pretraining(fused, "key-swap"),
     "misfit-pretrain-cross": lambda fused: pretraining(fused, "cross"),
-    "misfit-adapt": lambda fused: MisfitAdapt(tiny_model(fused, fusion="key-swap"), 0.66, 1.0),
-    "misfit-adapt-cross": lambda fused: MisfitAdapt(tiny_model(fused, fusion="cross"), 0.66, 1.0),
-    "misfit-adapt-rgb": lambda fused: MisfitAdapt(tiny_model(fused), 0.66, 1.0),
+    "misfit-adapt": lambda fused: MisfitAdapt(tiny_model(fused, fusion="key-swap")),
+    "misfit-adapt-cross": lambda fused: MisfitAdapt(tiny_model(fused, fusion="cross")),
+    "misfit-adapt-rgb": lambda fused: MisfitAdapt(tiny_model(fused)),
 }
+SEVERAL_BRANCHES = ("daformer", "memcdt", "mic", "memcdt-masked", "cdtrans", "cdtda")

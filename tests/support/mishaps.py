@@ -14,28 +14,28 @@ from safetensors.torch import save_file
 from segfast import self_check, tensor_files
 from segfast.data import scenes
 from segfast.methods.method import Method
-from segfast.training import loop, memory
+from segfast.training import memory, trainer
 
 FILE_EVENTS = ("open", "os.rename", "os.remove", "os.link", "os.mkdir", "os.chmod")
 
 
 def at_step(step, mishap, recipe=None):
     """Once, in the middle of the first step from `step` on: the gradients are there, the update is not."""
-    train, waiting = loop.Loop.train, [mishap]
+    train, waiting = trainer.Trainer._train, [mishap]
 
-    def watched(self, first_step):
-        method_step, steps = self.stepper.method.step, iter(range(first_step, sys.maxsize))
+    def watched(self):
+        method_step, steps = self.stepper.method.step, iter(range(self.step, sys.maxsize))
 
         def then_mishap(*arguments):
             results = method_step(*arguments)
-            if next(steps) >= step and recipe in (None, self.plan.settings.recipe) and waiting:
+            if next(steps) >= step and recipe in (None, self.name) and waiting:
                 waiting.pop()()
             return results
 
         self.stepper.method.step = then_mishap
-        train(self, first_step)
+        train(self)
 
-    loop.Loop.train = watched
+    trainer.Trainer._train = watched
 
 
 def die():
@@ -75,7 +75,7 @@ def signal_while_scoring(number):
         signal_the_job(number)
         time.sleep(600)
 
-    loop.validate = endless
+    trainer.validate = endless
 
 
 def press_ctrl_c_twice():
@@ -107,21 +107,21 @@ def few_scenes():
 
 def note_memory(path):
     """The resident pages, at every line of the metrics."""
-    log = loop.Journal.log
+    log = trainer.RunLog.log
 
     def noted(*arguments):
         with path.open("a") as file:
             print(Path("/proc/self/statm").read_text().split()[1], file=file)
         log(*arguments)
 
-    loop.Journal.log = noted
+    trainer.RunLog.log = noted
 
 
 def keep_own_state(folder):
     """What this rank holds at the end of each stage, and the first batch that it saw."""
-    train = loop.Loop.train
+    train = trainer.Trainer._train
 
-    def kept(self, first_step):
+    def kept(self):
         method, seen = self.stepper.method, {}
         method_step = method.step
 
@@ -130,24 +130,24 @@ def keep_own_state(folder):
             return method_step(batch, *arguments)
 
         method.step = noting
-        train(self, first_step)
+        train(self)
         tensors = dict(method.named_parameters()) | seen
         save_file(
             {name: value.detach().contiguous().clone() for name, value in tensors.items()},
-            folder / f"{self.plan.settings.recipe}-{self.ranks.rank}.safetensors",
+            folder / f"{self.name}-{self.ranks.rank}.safetensors",
         )
 
-    loop.Loop.train = kept
+    trainer.Trainer._train = kept
 
 
 def fill_batches(name, value):
-    get = loop.Batches.__getitem__
+    get = trainer.Batches.__getitem__
 
     def filled(self, step):
         batch = get(self, step)
         return batch | {name: torch.full_like(batch[name], value)}
 
-    loop.Batches.__getitem__ = filled
+    trainer.Batches.__getitem__ = filled
 
 
 def work_in(folder):

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from segfast.training import loop
+from segfast.training import trainer
 from segfast.training.stepper import Stepper
 from tests.support.builders import segfast, train
 from tests.support.runs import metrics, saved_step
@@ -26,7 +26,7 @@ def test_out_of_memory_says_what_to_lower(tmp_path, monkeypatch, data, exhaust):
 
 def test_out_of_memory_while_scoring_loses_no_step(tmp_path, monkeypatch, data):
     with monkeypatch.context() as patch:
-        patch.setattr(loop, "validate", exhaust_a_gpu)
+        patch.setattr(trainer, "validate", exhaust_a_gpu)
         with pytest.raises(SystemExit, match=r"scoring step 2\. Resume with --val-every 0"):
             train(**data, out=tmp_path / "run", val_every=2)
     assert saved_step(tmp_path / "run") == 2

@@ -14,10 +14,18 @@ from safetensors.torch import load_file
 import segfast as library
 from segfast.data.sampling import Batches
 from segfast.models.weights import storage
-from segfast.training import recipes
-from segfast.training.settings import Settings
 from segfast.training.styles import DomainStyle
-from tests.support.builders import cityscapes, own_folder, segfast, selma, synthia, tiny_model, train, write
+from tests.support.builders import (
+    cityscapes,
+    own_folder,
+    segfast,
+    selma,
+    synthia,
+    tiny_model,
+    train,
+    trainer_for,
+    write,
+)
 from tests.support.processes import ROOT
 
 opened = []
@@ -39,13 +47,15 @@ def test_a_bright_source_takes_a_dark_targets_brightness(tmp_path, recipe, crop)
     for index in range(4):
         write(target / "images" / f"{index}.png", np.full((48, 64, 3), 30, np.uint8))
         write(target / "depth" / f"{index}.png", np.full((48, 64), 10_000, np.uint16))
-    settings = Settings(recipe, True, source, target, encoder="mit_tiny", init="random", crop=crop, style="target")
-    plan = recipes.make_plan(settings.resolved())
-    batch = Batches(plan.crops, plan.method.draws_per_item(), 4, seed=0)[0]
-    pixels, depth = plan.method.augmented(batch)
+    data = {"source": source, "target": target}
+    trainer = trainer_for(
+        recipe=recipe, **data, fused=True, encoder="mit_tiny", init="random", crop=crop, style="target"
+    )
+    batch = Batches(trainer.data.crops(trainer.sampling), trainer.method.all_draws(crop), 4, seed=0)[0]
+    pixels, depth = trainer.method.augmented(batch)
     torch.testing.assert_close(pixels.mean((2, 3)), torch.full((4, 3), 30.0), atol=1e-3, rtol=0)
     if recipe == "misfit-pretrain":
-        assert plan.method.student.config.near == 2  # the source's nearest depth
+        assert trainer.method.student.config.near == 2  # the source's nearest depth
         whole = batch["source_inside"].flatten(1).all(1)
         torch.testing.assert_close(depth[whole].mean((1, 2, 3)), torch.full((int(whole.sum()),), 0.2))
 
@@ -119,9 +129,7 @@ def test_any_segformer_adapts_on_bare_images(tmp_path, data):
 def test_an_rgbd_model_starts_from_rgb_weights(tmp_path, data):
     given = tiny_model(classes=3)
     storage.save(given, tmp_path / "model.safetensors")
-    student = recipes.make_plan(
-        Settings("misfit-pretrain", **data, init=str(tmp_path), crop=32).resolved()
-    ).method.student
+    student = trainer_for(recipe="misfit-pretrain", **data, init=tmp_path, crop=32).method.student
     assert student.config.takes_depth
     torch.testing.assert_close(student.state_dict(), given.state_dict())
 

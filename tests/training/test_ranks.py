@@ -9,8 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 from segfast.errors import SegfastError
-from segfast.training import ranks
-from segfast.training.settings import RECIPE_DEFAULTS
+from segfast.training import distributed
 from tests.support import mishaps
 from tests.support.builders import NAMES, own_folder, segfast, train
 from tests.support.children import Child, as_ranks, torchrun
@@ -37,9 +36,9 @@ def assert_in_step(folder, recipe):
     torch.testing.assert_close(first, second, atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("recipe", [name for name in RECIPE_DEFAULTS if name != "misfit-pretrain"])
+@pytest.mark.parametrize("recipe", ["supervised", "daformer", "memcdt", "misfit-adapt", "misfit"])
 def test_ranks_draw_other_data_and_hold_equal_weights(tmp_path, capsys, command, train_together, recipe):
-    val, out = own_folder(tmp_path / "odd", frames=5), tmp_path / "run"
+    val, out = own_folder(tmp_path / "odd", frames=5, brightness=0.5), tmp_path / "run"
     options = command(recipe, val=val, out=out, val_every=2, fused=recipe != "daformer" or None)
     codes, printed = train_together(partial(mishaps.keep_own_state, tmp_path), **options)
     assert codes == (0, 0) and "in 2 processes" in printed[0] and "mIoU" in printed[0] and printed[1] == ""
@@ -111,11 +110,11 @@ def test_torchrun_runs_the_demo(tmp_path, logs):
 def test_each_process_takes_its_own_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: type("Hopper", (), {"major": 9}))
-    assert [ranks._own_gpu(*each) for each in (("cuda", 1, 2), ("cuda:1", 0, 1), ("cpu", 1, 4))] == [1, 1, None]
+    assert [distributed._own_gpu(*each) for each in (("cuda", 1, 2), ("cuda:1", 0, 1), ("cpu", 1, 4))] == [1, 1, None]
     with pytest.raises(SegfastError, match="cannot share --device cuda:0"):
-        ranks._own_gpu("cuda:0", 1, 2)
+        distributed._own_gpu("cuda:0", 1, 2)
     with pytest.raises(SegfastError, match="this machine has 2"):
-        ranks._own_gpu("cuda", 0, 3)
+        distributed._own_gpu("cuda", 0, 3)
 
 
 def test_what_fails_or_does_not_fit_on_one_rank_changes_all(tmp_path, data, train_together):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from segfast import files, runtime
 from segfast.training import checkpoints
-from segfast.training.journal import Journal, read_lines
+from segfast.training.logs import RunLog, read_lines
 from segfast.training.run_folder import RunFolder
 from segfast.training.stepper import Stepper
 from tests.support.builders import segfast, train
@@ -52,7 +52,7 @@ def test_a_run_that_the_first_release_began_carries_on(tmp_path, data, has_check
     if not has_checkpoint:
         for path in run.glob("*.safetensors"):
             path.unlink()
-    segfast("train", config=run / "settings.yaml")
+    segfast("train", config=run / "settings.yaml", rare_class_share=None if has_checkpoint else 1)
     assert (metrics(run)[:2] == earlier[:2]) == has_checkpoint
     losses = [2.65152836, 2.64355350, 2.40380859, 2.61860895, 2.38163710]
     assert [line["loss"] for line in metrics(run)] == pytest.approx(losses, rel=1e-5)
@@ -76,7 +76,7 @@ def test_a_run_with_no_checkpoint_gives_way(tmp_path, data, interrupt):
 
 def test_a_later_record_is_refused(tmp_path, data):
     record = train(**data, out=tmp_path / "run") / "run.json"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"version": 2}))
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"version": 3}))
     with pytest.raises(SystemExit, match="later segfast"):
         train(**data, out=tmp_path / "run")
 
@@ -155,5 +155,5 @@ def test_metrics_cut_anywhere_after_the_checkpoint_are_mended(tmp_path_factory, 
     lines = [{"step": step, "loss": 1 / step} for step in range(1, 9)]
     texts = [json.dumps(line).encode() + b"\n" for line in lines]
     folder.metrics.write_bytes(b"".join(texts[:7]) + texts[7][:kept_bytes] + debris)
-    Journal(folder, done).log(done + 1, {"loss": 1 / (done + 1)})
+    RunLog(folder, done).log(done + 1, {"loss": 1 / (done + 1)})
     assert metrics(folder.root) == read_lines(folder.metrics) == lines[: done + 1]

@@ -10,7 +10,7 @@ import torch
 from segfast import graphs, self_check
 from segfast.health import machine
 from segfast.inference.predictor import Predictor
-from segfast.methods.daformer import Daformer
+from segfast.methods.scheduler import Scheduler
 from segfast.models.config import ENCODERS
 from segfast.runtime import Runtime
 from segfast.training import memory
@@ -150,8 +150,8 @@ def test_this_gpu_passes_at_the_papers_shapes(precision, capsys):
 
 
 def test_the_lean_order_is_taken_where_one_batch_would_not_fit_and_kept(tmp_path, data, monkeypatch, capsys):
-    passes, learn = [], Daformer.learn
-    monkeypatch.setattr(Daformer, "learn", lambda self, *rest: (passes.append(len(rest[0])), learn(self, *rest))[1])
+    passes, learn = [], Scheduler._learn
+    monkeypatch.setattr(Scheduler, "_learn", lambda self, *rest: (passes.append(len(rest[0])), learn(self, *rest))[1])
 
     def order(name, room, **options):
         monkeypatch.setattr(memory, "room", lambda *_: room)

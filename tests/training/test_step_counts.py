@@ -11,6 +11,7 @@ from segfast.methods.samples import sample_batch
 from segfast.models.config import ENCODERS
 from segfast.runtime import Runtime
 from segfast.training import memory
+from segfast.training.config import OptimiserConfig
 from segfast.training.stepper import Stepper
 from segfast_kernels import backends
 from tests.support.meta_trace import traced
@@ -20,11 +21,11 @@ META = torch.device("meta")
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-@pytest.mark.parametrize(("name", "lean"), [*((name, False) for name in METHODS), ("memcdt", True)])
+@pytest.mark.parametrize(("name", "lean"), [*((name, False) for name in METHODS), ("memcdt", True), ("cdtda", True)])
 def test_every_step_is_the_same_launches_with_the_same_python_numbers(name, lean, precision):
     method = METHODS[name](True)
     method.lean = lean
-    stepper, launches = Stepper(method, Runtime(META, precision), 40_000, 6e-5, 10), []
+    stepper, launches = Stepper(method, Runtime(META, precision), OptimiserConfig()), []
     for step in (0, 100, 20_001):
         batch = stepper.moved(stepper.scheduled(step, sample_batch(method, 2, 64, seed=step)))
         with traced() as trace:
@@ -34,7 +35,7 @@ def test_every_step_is_the_same_launches_with_the_same_python_numbers(name, lean
     assert launches[0] == launches[1] == launches[2]
 
     left_to_pytorch = " ".join({launch.name for launch in launches[0] if launch.name.startswith("aten::")})
-    for operator in ("layer_norm", "batch_norm", "gelu", "upsample", "log_softmax", "nll_loss", "attention", "bmm"):
+    for operator in ("layer_norm", "batch_norm", "gelu", "bilinear", "log_softmax", "nll_loss", "attention", "bmm"):
         assert operator not in left_to_pytorch
 
 

@@ -1,6 +1,7 @@
 """The whole step: as a graph, as an optimiser, and in half precision."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,20 +10,21 @@ from segfast import graphs
 from segfast.errors import SegfastError
 from segfast.methods.samples import sample_batch
 from segfast.runtime import Runtime
-from segfast.training.optimiser import FIRST_LOSS_SCALE, parameter_groups
-from segfast.training.schedule import lr_factor
+from segfast.training.config import OptimiserConfig
+from segfast.training.optimiser import FIRST_LOSS_SCALE, lr_factor, parameter_groups
 from segfast.training.stepper import Stepper
 from tests.support.builders import backward
 from tests.support.methods import METHODS
 
 CPU, STEPS, LR = torch.device("cpu"), 50, 1e-3
+CONFIG = OptimiserConfig(STEPS, LR, warm_up=5)
 ORDERS = [*((name, False) for name in METHODS), ("daformer", True), ("memcdt", True)]
 
 
 def stepper_for(name, fused=True, device=CPU, precision="fp32", lean=False, lr=LR):
     method = METHODS[name](fused)
     method.lean = lean
-    return Stepper(method, Runtime(device, precision), STEPS, lr, head_factor=10)
+    return Stepper(method, Runtime(device, precision), replace(CONFIG, lr=lr))
 
 
 def take(stepper, steps, side=32):
@@ -104,11 +106,11 @@ def test_inference_is_replayed_once_its_shapes_repeat(graph_device):
 
 def test_the_optimiser_is_pytorchs_adamw():
     theirs = METHODS["supervised"](True).double()
-    ours = Stepper(copy.deepcopy(theirs), Runtime(CPU), STEPS, LR, head_factor=10)
+    ours = Stepper(copy.deepcopy(theirs), Runtime(CPU), CONFIG)
     parameters = dict(theirs.student.named_parameters())
-    groups = parameter_groups(theirs.student, LR, 10).items()
+    groups = parameter_groups(theirs.student, CONFIG).items()
     adamw = torch.optim.AdamW([{"params": parameters[name], "lr": lr, "weight_decay": wd} for name, (lr, wd) in groups])
-    scheduler = torch.optim.lr_scheduler.LambdaLR(adamw, lambda step: lr_factor(step, STEPS))
+    scheduler = torch.optim.lr_scheduler.LambdaLR(adamw, lambda step: lr_factor(step, CONFIG))
     for step in range(8):
         adamw.zero_grad()
         theirs.step(sample_batch(theirs, 2, 32, seed=step), backward)

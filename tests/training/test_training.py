@@ -9,18 +9,19 @@ import torch
 import segfast as library
 from segfast import runtime
 from segfast.errors import SegfastError
-from segfast.methods.memcdt import Memcdt
+from segfast.methods.daformer import Daformer
 from segfast.methods.supervised import Supervised
 from segfast.models.weights import storage
 from segfast.options import read_options
-from segfast.training import recipes
-from segfast.training.settings import RECIPE_DEFAULTS, Settings
-from segfast.training.stepper import Stepper, lr_factor
-from tests.support.builders import NAMES, own_folder, segfast, tiny_model, train, write
+from segfast.training.config import OptimiserConfig
+from segfast.training.optimiser import lr_factor
+from segfast.training.recipes import OPTIONS, RECIPES
+from segfast.training.stepper import Stepper
+from tests.support.builders import NAMES, own_folder, segfast, tiny_model, train, trainer_for, write
 from tests.support.runs import assert_same_run, metrics
 
 
-@pytest.mark.parametrize("recipe", [name for name in RECIPE_DEFAULTS if name != "misfit-adapt"])
+@pytest.mark.parametrize("recipe", [name for name in RECIPES if name != "misfit-adapt"])
 @pytest.mark.parametrize(("fused", "batch_size", "crop"), [(True, 1, 64), (None, 3, 33)])
 def test_each_recipe_leaves_a_run_folder_and_a_table(tmp_path, capsys, data, recipe, fused, batch_size, crop):
     run = train(recipe=recipe, **data, out=tmp_path / "run", fused=fused, batch_size=batch_size, crop=crop)
@@ -94,7 +95,7 @@ def test_target_labels_present_scrambled_or_absent(tmp_path, data):
 
 @pytest.mark.parametrize("culprit", ["cross_domain", "gradients"])
 def test_a_non_finite_step_stops_the_run_and_keeps_the_last_checkpoint(tmp_path, monkeypatch, data, culprit):
-    step, calls = Memcdt.step, []
+    step, calls = Daformer.step, []
 
     def spoiled(self, batch, backward):
         calls.append(None)
@@ -104,7 +105,7 @@ def test_a_non_finite_step_stops_the_run_and_keeps_the_last_checkpoint(tmp_path,
             return step(self, batch, lambda loss, **options: backward(loss * torch.inf, **options))
         return step(self, batch, backward) | {culprit: torch.tensor(torch.inf)}
 
-    monkeypatch.setattr(Memcdt, "step", spoiled)
+    monkeypatch.setattr(Daformer, "step", spoiled)
     with pytest.raises(SystemExit, match=f"by step 4: {culprit} became NaN"):
         train(**data, out=tmp_path / "run", steps=8, save_every=2, log_every=100)
     assert storage.read_training_state(tmp_path / "run" / "checkpoint.safetensors")["step"] == 2
@@ -139,20 +140,20 @@ def test_the_feature_distance_needs_trained_weights_and_things(tmp_path, data, i
 def test_a_trained_classifier_is_kept_only_for_the_same_classes(tmp_path, data, classes):
     given = tiny_model(classes=classes)
     storage.save(given, tmp_path / "model.safetensors")
-    student = recipes.make_plan(Settings(**data, init=str(tmp_path)).resolved()).method.student
+    student = trainer_for(recipe="memcdt", **data, init=tmp_path).method.student
     torch.testing.assert_close(student.encoder.state_dict(), given.encoder.state_dict())
     assert torch.equal(student.head.fuse.conv.weight, given.head.fuse.conv.weight)
     assert torch.equal(student.head.classifier.weight, given.head.classifier.weight[:3]) == (classes == 3)
 
 
 def test_the_papers_schedule():
-    factors = [lr_factor(step, 40_000) for step in (0, 750, 1500, 20_000, 39_999)]
+    factors = [lr_factor(step, OptimiserConfig()) for step in (0, 750, 1500, 20_000, 39_999)]
     assert factors == pytest.approx([1e-6, 0.5 * (1 - 750 / 40_000), 1 - 1500 / 40_000, 0.5, 1 / 40_000], rel=1e-5)
 
 
 def test_rates_and_decay_of_each_part():
     method = Supervised(tiny_model())
-    stepper = Stepper(method, runtime.Runtime(torch.device("cpu")), steps=10, lr=6e-5, head_factor=10)
+    stepper = Stepper(method, runtime.Runtime(torch.device("cpu")), OptimiserConfig())
     for name, module in method.student.named_modules():
         expected = (
             (6e-4, 0.01) if name.startswith("head") else (6e-5, 0 if isinstance(module, torch.nn.LayerNorm) else 0.01)
@@ -174,7 +175,7 @@ def test_a_gpu_before_sm_80_takes_fp16(monkeypatch):
     ("options", "message"),
     [
         ({"target": None}, "memcdt needs --target"),
-        ({"source": None}, "memcdt needs --source"),
+        ({"source": None, "recipe": "memcdt"}, "memcdt needs --source"),
         ({"steps": 0}, "--steps must be a whole number from 1 up"),
         ({"lr": "nan"}, "--lr must be a number"),
         ({"encoder": "b9"}, "--encoder must be one of"),
@@ -182,7 +183,7 @@ def test_a_gpu_before_sm_80_takes_fp16(monkeypatch):
         ({"fusion": "cross"}, "colour only"),
         ({"top_share": 0.3}, "belongs to misfit-adapt"),
         ({"recipe": "misfit-adapt"}, "--init"),
-        ({"recipe": "misfit-pretrain", "target": None}, "style needs --target"),
+        ({"recipe": "misfit-pretrain", "target": None}, "needs --target. The style"),
     ],
 )
 def test_settings_that_make_no_sense(tmp_path, data, options, message):
@@ -194,7 +195,7 @@ def test_a_settings_file_as_people_write_it(tmp_path):
     (tmp_path / "a.yaml").write_text(
         "\ufeff# mine\r\nlr: 6e-5\r\nbatch-size: '04'\r\nfused: Yes\r\ninit:\r\nsteps: 40_000"
     )
-    assert read_options(Settings, tmp_path / "a.yaml") == {"lr": 6e-5, "batch_size": 4, "fused": True, "steps": 40_000}
+    assert read_options(OPTIONS, tmp_path / "a.yaml") == {"lr": 6e-5, "batch_size": 4, "fused": True, "steps": 40_000}
 
 
 @pytest.mark.parametrize(
@@ -204,7 +205,7 @@ def test_a_settings_file_as_people_write_it(tmp_path):
 def test_a_settings_file_that_is_unclear(tmp_path, text, message):
     (tmp_path / "a.yaml").write_text(text)
     with pytest.raises(SegfastError, match=message):
-        read_options(Settings, tmp_path / "a.yaml")
+        read_options(OPTIONS, tmp_path / "a.yaml")
 
 
 def test_a_folder_with_no_class_list(tmp_path):

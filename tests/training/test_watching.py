@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from segfast.classes import Classes
 from segfast.inference.pictures import CAPTION_HEIGHT, palette
-from segfast.training import figures, loop, progress
+from segfast.training import checkpoints, figures, progress, trainer
 from segfast.training.stepper import Stepper
 from tests.support.builders import NAMES, own_folder, segfast, train
 from tests.support.runs import assert_same_weights, metrics
@@ -55,7 +55,7 @@ def test_step_seconds_counts_steps_alone(tmp_path, monkeypatch, data):
 
     monkeypatch.setattr(progress, "time", type("Clock", (), {"perf_counter": lambda: clock[0]}))
     lasting(2, Stepper, "__call__")
-    for owner, name in ((loop, "validate"), (Stepper, "pictures"), (loop.Saver, "save")):
+    for owner, name in ((trainer, "validate"), (Stepper, "pictures"), (checkpoints.Saver, "save")):
         lasting(100, owner, name)
     run = train(**data, out=tmp_path / "run", steps=9, log_every=4, val_every=5, picture_every=3, save_every=2)
     assert [line["step_seconds"] for line in metrics(run)] == [2, 2, 2, 2]

@@ -14,8 +14,8 @@ from ...console import messages, track
 from ...errors import SegfastError
 from ..dataset import Dataset
 from ..parts import Facts, Part
-from .room import GB, Room
-from .shelf import Entry, Shelf
+from .space import GB, Space
+from .store import Entry, Store
 
 MAX_THREADS = 16
 ANNOUNCED_FILES = 1000  # fewer are done before anyone wonders
@@ -30,14 +30,14 @@ def facts_of(dataset: Dataset, part: Part, keep_pixels: bool) -> dict[Path, Outc
     """Of each of the part's files. Those that the cache knows, unchanged, are not opened."""
     sources = [path for frame in dataset.frames if (path := part.path(frame))]
     if dataset.cache is None:
-        return _in_parallel(lambda source: part.facts(part.read(source)), sources, part)
-    shelf = Shelf(dataset.cache, dataset, part)
-    known = {source: shelf.entry(source) for source in sources}
+        return _in_parallel(lambda source: part.measure(source)[1], sources, part)
+    store = Store(dataset.cache, dataset, part)
+    known = {source: store.entry(source) for source in sources}
     found: dict[Path, Outcome] = {source: entry.facts for source, entry in known.items() if entry}
     if lacking := [source for source, entry in known.items() if not _suffices(entry, keep_pixels)]:
         if keep_pixels and len(lacking) >= ANNOUNCED_FILES:
             messages.print(f"Caching {len(lacking):,} {part.name} files in {dataset.cache} (see --cache).")
-        with _writing(shelf, sources, keep_pixels) as writer:
+        with _writing(store, sources, keep_pixels) as writer:
             found |= _in_parallel(writer.add, lacking, part)
     return found
 
@@ -47,58 +47,57 @@ def _suffices(entry: Entry | None, keep_pixels: bool) -> bool:
 
 
 class _Writer:
-    def __init__(self, shelf: Shelf, keep_pixels: bool) -> None:
-        self.shelf, self.keep_pixels = shelf, keep_pixels
-        self.room: Room | None = None  # until the shelf is ready to be written to
+    def __init__(self, store: Store, keep_pixels: bool) -> None:
+        self.store, self.keep_pixels = store, keep_pixels
+        self.space: Space | None = None  # until the store is ready to be written to
         self.failure: Exception | None = None
         self.left_out: list[int] = []  # the bytes of each file that found no room
 
     def add(self, source: Path) -> Facts:
-        shelf, room = self.shelf, None if self.failure else self.room
-        entry = shelf.entry(source)  # another process may have made it meanwhile
-        if entry and (room is None or _suffices(entry, self.keep_pixels) or not self._claim(room, entry.facts)):
+        store, space = self.store, None if self.failure else self.space
+        entry = store.entry(source)  # another process may have made it meanwhile
+        if entry and (space is None or _suffices(entry, self.keep_pixels) or not self._claim(space, entry.facts)):
             return entry.facts
-        stamp = shelf.stamp(source)
-        array = shelf.part.read(source)
-        facts = shelf.part.facts(array)
-        if room:
-            with_pixels = entry is not None or (self.keep_pixels and self._claim(room, facts))
+        stamp = store.stamp(source)
+        array, facts = store.part.measure(source)
+        if space:
+            with_pixels = entry is not None or (self.keep_pixels and self._claim(space, facts))
             try:
-                if with_pixels or room.takes_facts():
-                    shelf.put(source, stamp, facts, shelf.part.shrunk(array) if with_pixels else None)
+                if with_pixels or space.takes_facts():
+                    store.put(source, stamp, facts, store.part.shrunk(array) if with_pixels else None)
             except OSError as error:
                 self.failure = error
         return facts
 
-    def _claim(self, room: Room, facts: Facts) -> bool:
-        if not (granted := room.claim(size := self.shelf.pixel_bytes(facts))):
+    def _claim(self, space: Space, facts: Facts) -> bool:
+        if not (granted := space.claim(size := self.store.pixel_bytes(facts))):
             self.left_out.append(size)
         return granted
 
 
 @contextmanager
-def _writing(shelf: Shelf, sources: list[Path], keep_pixels: bool) -> Iterator[_Writer]:
-    """One process fills a shelf while the others wait, and then find their work done. A kill frees the lock."""
-    writer, shelves = _Writer(shelf, keep_pixels), shelf.folder.parent
+def _writing(store: Store, sources: list[Path], keep_pixels: bool) -> Iterator[_Writer]:
+    """One process fills a store while the others wait, and then find their work done. A kill frees the lock."""
+    writer, stores = _Writer(store, keep_pixels), store.folder.parent
     with ExitStack() as held:
         try:
-            shelves.mkdir(0o700, parents=True, exist_ok=True)  # the images may be private
-            (shelves / "CACHEDIR.TAG").write_text(CACHE_TAG)
-            shelf.folder.mkdir(exist_ok=True)
-            held.enter_context(_locked(shelf))
-            shelf.tidy(sources)
-            writer.room = Room(shelves)
+            stores.mkdir(0o700, parents=True, exist_ok=True)  # the images may be private
+            (stores / "CACHEDIR.TAG").write_text(CACHE_TAG)
+            store.folder.mkdir(exist_ok=True)
+            held.enter_context(_locked(store))
+            store.tidy(sources)
+            writer.space = Space(stores)
         except (OSError, NotImplementedError) as error:  # the latter from a file system without locks
             writer.failure = error
         yield writer
-        if writer.room and getattr(writer.failure, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-            writer.room.give_back(shelf.folder)
+        if writer.space and getattr(writer.failure, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            writer.space.give_back(store.folder)
     if writer.failure:
-        _say_once(f"The cache in {shelves.parent} cannot be written ({writer.failure}), so reading is slower. {REMEDY}")
+        _say_once(f"The cache in {stores.parent} cannot be written ({writer.failure}), so reading is slower. {REMEDY}")
     elif writer.left_out:
         messages.print(
-            f"The cache in {shelves.parent} has no room for {len(writer.left_out):,} of {len(sources):,} "
-            f"{shelf.part.name} files ({sum(writer.left_out) / GB:.1f} GB), so they are decoded at each use. {REMEDY}"
+            f"The cache in {stores.parent} has no room for {len(writer.left_out):,} of {len(sources):,} "
+            f"{store.part.name} files ({sum(writer.left_out) / GB:.1f} GB), so they are decoded at each use. {REMEDY}"
         )
 
 
@@ -108,12 +107,12 @@ def _say_once(text: str) -> None:
 
 
 @contextmanager
-def _locked(shelf: Shelf) -> Iterator[None]:
-    lock = FileLock(shelf.folder / "lock")
+def _locked(store: Store) -> Iterator[None]:
+    lock = FileLock(store.folder / "lock")
     try:
         lock.acquire(timeout=2)
     except Timeout:
-        messages.print(f"Waiting for another process, which is caching the same {shelf.part.name} files.")
+        messages.print(f"Waiting for another process, which is caching the same {store.part.name} files.")
         lock.acquire()
     try:
         yield

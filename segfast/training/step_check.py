@@ -5,20 +5,20 @@ from collections.abc import Callable
 import torch
 
 from .. import self_check
-from ..methods.method import Tensors
+from ..graphs import Tensors
 from ..methods.samples import sample_batch
-from ..self_check import Failures, Verdict
-from .ranks import Ranks
+from ..self_check import Findings, Verdict
+from .distributed import Ranks
 from .stepper import Stepper
 
 
-def try_out(stepper: Stepper, batch_size: int, crop: int, ranks: Ranks) -> Failures:
+def check_step(stepper: Stepper, batch_size: int, crop: int, ranks: Ranks) -> Findings:
     """What fails on any rank is withheld on all. The training state is left as it was."""
     method, where = stepper.method, stepper.runtime
     if not any(ranks.gathered(self_check.is_needed(where.device))):
-        return {}
+        return Findings()
     parts = method.student.config, {name: each.shape for name, each in method.named_buffers() if "norm" not in name}
-    job = type(method).__name__, method.lean, batch_size, crop, where.precision, ranks.count
+    job = type(method).__name__, method.branches, method.lean, batch_size, crop, where.precision, ranks.count
     verdict = Verdict(repr((*job, torch.are_deterministic_algorithms_enabled(), *parts)), where.device)
 
     def agree() -> None:
@@ -40,12 +40,12 @@ def try_out(stepper: Stepper, batch_size: int, crop: int, ranks: Ranks) -> Failu
             stepper.release()
     agree()
     verdict.announce()
-    return verdict.failures
+    return verdict.findings
 
 
 def _replayed_and_direct(stepper: Stepper, batch: Tensors) -> tuple[Tensors, Tensors]:
     """On another batch and at another step than the recording's, so that nothing of those can have stuck."""
-    step, weights = stepper.steps // 2, stepper.student.values
+    step, weights = stepper.config.steps // 2, stepper.student.values
     before = weights.to("cpu", copy=True)
 
     def outcome(take_step: Callable[[], Tensors]) -> Tensors:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from . import options
+from ..options import path
 
 FORMATS = ("onnx", "transformers", "daformer")
 
@@ -10,14 +10,14 @@ FORMATS = ("onnx", "transformers", "daformer")
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="run folder, checkpoint or hub name")
     parser.add_argument("--format", choices=FORMATS, required=True)
-    parser.add_argument("--out", type=options.path, required=True, help="a new file, or for transformers a new folder")
+    parser.add_argument("--out", type=path, required=True, help="a new file, or for transformers a new folder")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from .console import messages
-    from .exporting.formats import export
-    from .models.weights.loading import load
+    from ..console import messages
+    from ..exporting.formats import export
+    from ..models.weights.loading import load
 
     error = export(load(arguments.model), arguments.format, arguments.out)
     messages.print(f"Wrote {arguments.out}. Its logits are the model's, to {error:.0e} of the largest.")

@@ -1,7 +1,7 @@
 """One part of one dataset in the cache: a folder with an entry for each file.
 
-An entry is a line of JSON and then, if there was room, the raw pixels. It appears by a rename, so a reader needs
-no lock, and a kill leaves nothing half written.
+An entry is a line of JSON with its checksum before it and then, if there was room, the raw pixels, whose checksum is
+in that line. It appears by a rename, so a reader needs no lock, and a kill leaves nothing half written.
 """
 
 import hashlib
@@ -11,9 +11,10 @@ import mmap
 import os
 import time
 import uuid
+import zlib
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
@@ -24,8 +25,8 @@ from ..dataset import Array, Dataset
 from ..parts import Facts, Part
 
 VERSION = 1  # raise it whenever a reader, or the shrinking, gives other values for the same file
-SHELVES = "decoded"
-SHELF_SUFFIX, ENTRY_SUFFIX, PARTIAL_SUFFIX = ".shelf", ".entry", ".partial"
+STORES = "decoded"
+STORE_SUFFIX, ENTRY_SUFFIX, PARTIAL_SUFFIX = ".shelf", ".entry", ".partial"
 MAX_HEADER = 2**16
 ALIGNMENT = 64
 SECONDS_BETWEEN_MARKS = 60
@@ -37,6 +38,7 @@ _UNUSABLE = (OSError, ValueError, KeyError, TypeError)  # an entry that is absen
 class Entry(NamedTuple):
     facts: Facts
     has_pixels: bool
+    checksum: int | None  # of the pixels
 
 
 def cache_folder(setting: str | None) -> Path | None:
@@ -46,13 +48,14 @@ def cache_folder(setting: str | None) -> Path | None:
     return default_cache()
 
 
-class Shelf:
+class Store:
     def __init__(self, cache: Path, dataset: Dataset, part: Part) -> None:
         self.part = part
         # Other versions of the decoders may round differently.
         key = [VERSION, PIL.__version__, cv2.__version__, str(dataset.root.absolute()), part.identity()]
-        self.folder = cache / SHELVES / f"{dataset.layout}-{part.name}-{_digest(json.dumps(key))}{SHELF_SUFFIX}"
+        self.folder = cache / STORES / f"{dataset.layout}-{part.name}-{_digest(json.dumps(key))}{STORE_SUFFIX}"
         self._marked_at = -math.inf
+        self._verified: dict[Path, int] = {}  # each entry's time of change when its pixels were found sound
 
     def place_of(self, source: Path) -> Path:
         return self.folder / (_digest(str(source)) + ENTRY_SUFFIX)
@@ -76,23 +79,31 @@ class Shelf:
         return None
 
     def pixels(self, source: Path) -> Array | None:
-        """Mapped, so that only the rows that a crop covers are read."""
+        """Mapped, so that after a process has checked them once, it reads only the rows that a crop covers."""
         self._mark_in_use()
         with suppress(*_UNUSABLE), self.place_of(source).open("rb") as file:
             if (entry := self._read_header(file, source)) and entry.has_pixels:
                 mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-                return np.ndarray(self.part.shape(entry.facts.size), self.part.dtype, mapped, file.tell())
+                pixels = np.ndarray(self.part.shape(entry.facts.size), self.part.dtype, mapped, file.tell())
+                changed_at = os.fstat(file.fileno()).st_ctime_ns
+                if self._verified.get(source) == changed_at or zlib.crc32(pixels.data) == entry.checksum:
+                    self._verified[source] = changed_at
+                    return pixels
+                self.place_of(source).unlink()  # the next start makes it again
         return None
 
     def put(self, source: Path, stamp: Stamp, facts: Facts, pixels: Array | None) -> None:
         """`stamp` is from before the file was read, so that a change during the reading shows."""
-        header = json.dumps({"source": str(source.absolute()), "stamp": stamp, **facts._asdict()}).encode()
+        content = None if pixels is None else np.ascontiguousarray(pixels, self.part.dtype).data
+        described = {"source": str(source.absolute()), "stamp": stamp, **facts._asdict()}
+        header = json.dumps(described | {"checksum": None if content is None else zlib.crc32(content)}).encode()
+        header = b"%08x %s" % (zlib.crc32(header), header)
         partial = self.folder / (uuid.uuid4().hex + PARTIAL_SUFFIX)
         try:
             with partial.open("wb") as file:
                 file.write(header + b" " * (-(len(header) + 1) % ALIGNMENT) + b"\n")
-                if pixels is not None:
-                    file.write(np.ascontiguousarray(pixels, self.part.dtype).data)
+                if content is not None:
+                    file.write(content)
                     file.flush()
                     os.fsync(file.fileno())  # or a power cut could leave a whole entry of zeros
             partial.replace(self.place_of(source))
@@ -109,12 +120,13 @@ class Shelf:
                 path.unlink(missing_ok=True)
 
     def _read_header(self, file: BinaryIO, source: Path) -> Entry | None:
-        header = json.loads(file.readline(MAX_HEADER))
+        header = _header(file)
         if header["stamp"] != self.stamp(source):
             return None
         height, width = header["size"]
-        facts = Facts((height, width), header["summary"])
-        return Entry(facts, os.fstat(file.fileno()).st_size == file.tell() + self.pixel_bytes(facts))
+        facts = Facts((height, width), header["summary"], header["digest"])
+        is_whole = os.fstat(file.fileno()).st_size == file.tell() + self.pixel_bytes(facts)
+        return Entry(facts, is_whole, header["checksum"])
 
     def _mark_in_use(self) -> None:
         if (now := time.monotonic()) > self._marked_at + SECONDS_BETWEEN_MARKS:
@@ -123,9 +135,16 @@ class Shelf:
                 os.utime(self.folder)
 
 
+def _header(file: BinaryIO) -> dict[str, Any]:
+    checksum, _, text = file.readline(MAX_HEADER).rstrip().partition(b" ")
+    if int(checksum, 16) != zlib.crc32(text):
+        raise ValueError("the entry is damaged")
+    return json.loads(text)
+
+
 def _has_source(entry: Path) -> bool:
     with suppress(*_UNUSABLE), entry.open("rb") as file:
-        return Path(json.loads(file.readline(MAX_HEADER))["source"]).exists()
+        return Path(_header(file)["source"]).exists()
     return False
 
 

@@ -1,5 +1,7 @@
 """The processes that `torchrun` starts for one run. The first of them speaks and writes for all."""
 
+import atexit
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,7 +14,7 @@ from torch import Tensor, distributed
 from .. import runtime
 from ..console import messages, results
 from ..errors import SegfastError
-from .stopping import Stopped
+from .watchdog import LOST, Watchdog
 
 T = TypeVar("T")
 
@@ -26,6 +28,7 @@ class Ranks:
     on_this_machine: int = 1
     gpu: int | None = None
     hosts: Any = None  # a Gloo process group
+    watchers: Any = None  # and another, for the watchdogs' threads
 
     @property
     def is_first(self) -> bool:
@@ -72,35 +75,50 @@ class Ranks:
 
 
 ALONE = Ranks()
+_joined: list[Ranks] = []
 
 
 @contextmanager
 def joined(device: str) -> Iterator[Ranks]:
-    """Meet the other processes, if the environment says that there are any."""
+    """Work with the other processes, if the environment says that there are any. It may be nested."""
     if not {"RANK", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys() or os.environ.get("WORLD_SIZE", "1") == "1":
         yield ALONE
         return
-    on_this_machine = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    gpu = _own_gpu(device, int(os.environ.get("LOCAL_RANK", 0)), on_this_machine)
+    if _joined:
+        yield _joined[0]
+        return
     with _if_one_is_lost():
-        if gpu is None:
-            distributed.init_process_group("gloo")
-        else:
-            torch.cuda.set_device(gpu)
-            distributed.init_process_group("nccl", device_id=torch.device("cuda", gpu))
-        hosts = None if gpu is None else distributed.new_group(backend="gloo")
-        ranks = Ranks(distributed.get_rank(), distributed.get_world_size(), on_this_machine, gpu, hosts)
+        ranks = _meet(device)
+        atexit.unregister(_part)  # after a failure, NCCL would wait there for ranks that are not leaving
+        _joined.append(ranks)
         messages.quiet = results.quiet = not ranks.is_first
-        may_wait = True
         try:
-            yield ranks
-        except BaseException as error:
-            may_wait = gpu is None or isinstance(error, Stopped)  # NCCL would wait for ranks that are not leaving
-            raise
+            with Watchdog(ranks.watchers):
+                yield ranks
+                distributed.barrier(ranks.hosts)  # so that no watchdog takes a slow rank for a stuck one
         finally:
             messages.quiet = results.quiet = False
-            if may_wait:
-                distributed.destroy_process_group()
+            _joined.clear()
+        atexit.register(_part)
+
+
+@functools.cache
+def _meet(device: str) -> Ranks:
+    """Once for all of a script's runs, since a launcher's store serves only one meeting."""
+    on_this_machine = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    gpu = _own_gpu(device, int(os.environ.get("LOCAL_RANK", 0)), on_this_machine)
+    if gpu is not None:
+        torch.cuda.set_device(gpu)
+    if not distributed.is_initialized():
+        backend, card = ("gloo", None) if gpu is None else ("nccl", torch.device("cuda", gpu))
+        distributed.init_process_group(backend, device_id=card)
+    hosts, watchers = (distributed.new_group(backend="gloo") for _ in range(2))
+    return Ranks(distributed.get_rank(), distributed.get_world_size(), on_this_machine, gpu, hosts, watchers)
+
+
+def _part() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 def _own_gpu(device: str, local_rank: int, on_this_machine: int) -> int | None:
@@ -122,7 +140,4 @@ def _if_one_is_lost() -> Iterator[None]:
         if not isinstance(error, distributed.DistError) and "gloo/transport" not in str(error):
             raise
         cause = str(error).strip().splitlines()[0].rpartition("] ")[2].partition(". ")[0]
-        raise SegfastError(
-            f"Lost touch with another process of this run ({cause}). Its own output may say why. "
-            "Repeat the command to resume from the last checkpoint."
-        ) from error
+        raise SegfastError(LOST.format(cause=cause)) from error

@@ -29,7 +29,7 @@ def read_lines(path: Path) -> list[Line]:
     return [line for line in lines if isinstance(line, dict) and "step" in line]
 
 
-class Journal:
+class RunLog:
     """Nothing is buffered and no thread writes, so a kill loses nothing and a full disk is an error in its place."""
 
     def __init__(self, folder: RunFolder, done: int) -> None:

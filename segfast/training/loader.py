@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from ..data.sampling import Batches
 from ..errors import SegfastError
-from ..methods.method import Tensors
+from ..graphs import Tensors
 from .stopping import SIGNALS
 
 MAX_WORKERS = 8
@@ -23,10 +23,18 @@ def default_workers(device: torch.device, processes_here: int) -> int:
     return max(0, min(MAX_WORKERS, cores // processes_here - 1)) if device.type == "cuda" else 0
 
 
-def feed(batches: Batches, steps: range, workers: int, pinned: bool) -> Generator[Tensors | SegfastError, None, None]:
+def load_batches(
+    batches: Batches, steps: range, workers: int, pinned: bool
+) -> Generator[Tensors | SegfastError, None, None]:
     """Each step's batch, or why there is none. Trouble thus reaches the loop between steps, where it can save."""
     loader = DataLoader(
-        _Guarded(batches), None, sampler=steps, num_workers=workers, pin_memory=pinned, worker_init_fn=_set_up_worker
+        _Guarded(batches),
+        None,
+        sampler=steps,
+        num_workers=workers,
+        pin_memory=pinned,
+        worker_init_fn=_set_up_worker,
+        generator=torch.Generator(),  # or starting it would take a number from the caller's
     )
     # PyTorch's SIGCHLD handler would raise in the middle of a step. The iterator notices a dead worker without it.
     handles_children = hasattr(signal, "SIGCHLD") and threading.current_thread() is threading.main_thread()

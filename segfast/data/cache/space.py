@@ -7,27 +7,27 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from .shelf import ENTRY_SUFFIX, SHELF_SUFFIX
+from .store import ENTRY_SUFFIX, STORE_SUFFIX
 
 GB = 10**9
 LIMIT = 200 * GB
 RESERVE = 5 * GB  # always left free; or a quarter of the cache's size, if that is more
 RESERVE_FOR_FACTS = GB // 2  # an entry without pixels is a few kilobytes, and saves a decode at every start
-IDLE_SECONDS = 3600  # a shelf that was used since may belong to a run in progress
+IDLE_SECONDS = 3600  # a store that was used since may belong to a run in progress
 EXPIRY_SECONDS = 30 * 24 * 3600
 
 
-class Room:
+class Space:
     """For the threads of one process. Other processes show in the free space, which is read before each write."""
 
-    def __init__(self, shelves: Path) -> None:
-        self.shelves, self._lock = shelves, threading.Lock()
-        ages = {shelf: time.time() - _status(shelf)[1] for shelf in shelves.glob(f"*{SHELF_SUFFIX}")}
-        for shelf in [shelf for shelf, age in ages.items() if age > EXPIRY_SECONDS]:
-            shutil.rmtree(shelf, ignore_errors=True)
-        self.used = sum(_status(entry)[0] for shelf in ages for entry in _entries(shelf))
-        idle = sorted((shelf for shelf, age in ages.items() if age > IDLE_SECONDS), key=ages.__getitem__, reverse=True)
-        self._spare = (entry for shelf in idle for entry in _entries(shelf))
+    def __init__(self, stores: Path) -> None:
+        self.stores, self._lock = stores, threading.Lock()
+        ages = {store: time.time() - _status(store)[1] for store in stores.glob(f"*{STORE_SUFFIX}")}
+        for store in [store for store, age in ages.items() if age > EXPIRY_SECONDS]:
+            shutil.rmtree(store, ignore_errors=True)
+        self.used = sum(_status(entry)[0] for store in ages for entry in _entries(store))
+        idle = sorted((store for store, age in ages.items() if age > IDLE_SECONDS), key=ages.__getitem__, reverse=True)
+        self._spare = (entry for store in idle for entry in _entries(store))
 
     def claim(self, size: int) -> bool:
         """Whether `size` more bytes may be written, if need be in place of what was used longest ago."""
@@ -42,16 +42,16 @@ class Room:
     def takes_facts(self) -> bool:
         return self._free() > RESERVE_FOR_FACTS
 
-    def give_back(self, shelf: Path) -> None:
+    def give_back(self, store: Path) -> None:
         """A quota does not show in the free space. Once one is hit, the run still needs room for its checkpoints."""
         with self._lock:
             goal = self.used - RESERVE
-            for entries in (self._spare, _entries(shelf)):
+            for entries in (self._spare, _entries(store)):
                 while self.used > goal and (entry := next(entries, None)):
                     self._remove(entry)
 
     def _free(self) -> int:
-        return shutil.disk_usage(self.shelves).free
+        return shutil.disk_usage(self.stores).free
 
     def _remove(self, entry: Path) -> None:
         size = _status(entry)[0]
@@ -60,8 +60,8 @@ class Room:
             self.used -= size
 
 
-def _entries(shelf: Path) -> Iterator[Path]:
-    return shelf.glob(f"*{ENTRY_SUFFIX}")
+def _entries(store: Path) -> Iterator[Path]:
+    return store.glob(f"*{ENTRY_SUFFIX}")
 
 
 def _status(path: Path) -> tuple[int, float]:

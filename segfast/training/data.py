@@ -1,0 +1,192 @@
+"""A run's data: opened, checked, kept apart from what is scored, and held to what the run began with."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..classes import Classes, read_classes
+from ..console import messages
+from ..data import splitting
+from ..data.cache.store import cache_folder
+from ..data.config import DataConfig, SamplingConfig
+from ..data.dataset import Dataset
+from ..data.faults import some
+from ..data.layouts import scan_dataset
+from ..data.rare_classes import RareClasses
+from ..data.request import Request
+from ..data.sampling import Crops
+from ..data.survey import Survey, accept, check_depth_scale, examine
+from ..errors import SegfastError
+from .options import Options
+from .record import other_run
+from .run_folder import RunFolder
+
+ROLES = ("source", "target")
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """Each survey has its `dataset`, the `sizes` of its frames, and their `label_counts`."""
+
+    sources: tuple[Survey, ...]
+    targets: tuple[Survey, ...]
+    val: Survey | None
+    classes: Classes
+    frames: dict[str, Any]  # for the run's record
+
+    @property
+    def short_side(self) -> int | None:
+        """The size at which the model will be used."""
+        return (self.targets or self.sources)[0].dataset.short_side
+
+    def crops(self, config: SamplingConfig) -> tuple[Crops, ...]:
+        scales = 1 / config.scaling, config.scaling
+        rare = [RareClasses(source, config) if config.rare_class_share else None for source in self.sources]
+        return (
+            *(Crops(each.dataset, "source", config.crop, scales, rare[i]) for i, each in enumerate(self.sources)),
+            *(Crops(each.dataset, "target", config.crop, scales) for each in self.targets),
+        )
+
+    def check_depth(self, near: float | None) -> None:
+        for survey in (*self.sources, *self.targets, self.val):
+            if near and survey:
+                check_depth_scale(survey.dataset, survey.metres, near)
+
+    def __str__(self) -> str:
+        roles = zip(ROLES, (self.sources, self.targets), strict=True)
+        counts = {role: " + ".join(str(len(each.dataset)) for each in surveys) for role, surveys in roles}
+        return " and ".join(f"{count} {role} images" for role, count in counts.items() if count)
+
+
+def open_data(
+    options: Options,
+    roles: Collection[str] = ROLES,
+    classes: Classes | None = None,
+    trained_before: Collection[str] = (),
+) -> TrainingData:
+    """The datasets that the options give for these roles, and `val`. Every file that the run will read is checked.
+
+    `classes` are a trained model's, for a run with no source. `trained_before` are images whose labels it has seen.
+    """
+    if options.earlier:
+        options.earlier.check_same(options.given, options.given["out"])
+    depth = options["fusion"] != "none"
+    config = options.config(DataConfig, unused=[*set(ROLES) - set(roles), *["depth_unit"] * (not depth)])
+    if not (config.source or (config.target and classes)):
+        raise SegfastError("Name a labelled dataset with --source, or a target for a model that is trained already.")
+
+    def scan(role: str, assumed: Classes | None) -> list[Dataset]:
+        request, given = request_for(config, role, depth, assumed), getattr(config, role)
+        return [scan_dataset(each, request, role + f" {i}" * (len(given) > 1)) for i, each in enumerate(given, 1)]
+
+    sources, targets = scan("source", None), scan("target", None)
+    classes = _agreed_classes(sources) or classes
+    if classes and not all(source.classes for source in sources):
+        sources = scan("source", classes)
+    scan("val", classes)  # a mistyped folder is refused before the others are read
+
+    # The target goes first: it is the smaller as a rule, so each of its frames repays its room in the cache more often.
+    in_targets, in_sources = ([examine(each, keep_pixels=True) for each in role] for role in (targets, sources))
+    classes = classes or max((each.classes for each in in_sources if each.classes), key=len, default=None)
+    val = next(map(examine, scan("val", classes)), None)
+    accept(*in_sources, *in_targets, val)
+    assert classes is not None
+
+    data = _as_recorded(TrainingData(tuple(in_sources), tuple(in_targets), val, classes, {}), options, trained_before)
+    counts = np.sum([source.label_counts.sum(0) for source in data.sources], 0)
+    if data.sources and (absent := [name for name, count in zip(classes.names, counts, strict=False) if not count]):
+        messages.print(f"Absent from the source's labels, and so not learnt: {', '.join(absent)}.")
+    return data
+
+
+def request_for(config: DataConfig, role: str, depth: bool, assumed_classes: Classes | None = None) -> Request:
+    """A target's labels are never asked for."""
+    return Request(
+        split="val" if role == "val" else "train",
+        labels=role != "target",
+        depth=depth,
+        cache=cache_folder(config.cache),
+        classes=read_classes(config.classes) if config.classes and role != "target" else None,
+        assumed_classes=assumed_classes,
+        depth_unit=config.depth_unit,
+        short_side=config.short_side,
+    )
+
+
+def _agreed_classes(sources: Sequence[Dataset]) -> Classes | None:
+    """A source with no list of its own takes the others'."""
+    listed = [(source.root, source.classes) for source in sources if source.classes]
+    for root, classes in listed[1:]:
+        if classes.names != (first := listed[0][1]).names:
+            renamed = (f"{a!r} against {b!r}" for a, b in zip(first.names, classes.names, strict=False) if a != b)
+            raise SegfastError(
+                f"{listed[0][0]} and {root} have different classes: {first.disagreement(classes) or next(renamed)}. "
+                "Give every source the same list."
+            )
+    return listed[0][1] if listed else None
+
+
+def _as_recorded(data: TrainingData, options: Options, trained_before: Collection[str]) -> TrainingData:
+    """A resumed run must find the frames that it began with, and trains on the same ones of them."""
+    frames = {
+        role: [dict(zip((frame.name for frame in each.dataset.frames), each.contents, strict=True)) for each in found]
+        for role, found in zip(ROLES, (data.sources, data.targets), strict=True)
+    }
+    if not options.earlier:
+        held = splitting.held_out(data.sources, data.val) if data.val else set()
+        before = {*trained_before, *_trained_into(options.peek("init"))}
+    elif recorded := RunFolder(options.given["out"]).read_frames():
+        _check_unchanged(recorded, frames, options.given["out"])
+        held, before = set(recorded["held_out"]), {*trained_before, *recorded["trained"]}
+    else:
+        held, before = _held_out_by_an_earlier_release(data, options), set(trained_before)
+
+    remedy = "Name other frames with --val, or leave it out."
+    sources = tuple(splitting.without(source, held, "held out for --val", remedy) for source in data.sources)
+    trained = before | {image for source in sources for image in source.images}
+    val = data.val and splitting.without(data.val, trained, "trained on, and so no test of the model", remedy)
+    return replace(
+        data, sources=sources, val=val, frames=frames | {"held_out": sorted(held), "trained": sorted(trained)}
+    )
+
+
+def _trained_into(init: Any) -> list[str]:
+    """The images whose labels went into `--init`, where that is one of our runs or a file in one."""
+    if not isinstance(init, str) or not Path(init).is_absolute():
+        return []
+    folder = RunFolder(Path(init) if Path(init).is_dir() else Path(init).parent)
+    is_the_runs = Path(init) in (folder.root, folder.model, folder.checkpoint) and folder.frames.exists()
+    return ((is_the_runs and folder.read_frames()) or {"trained": []})["trained"]
+
+
+def _check_unchanged(recorded: dict[str, Any], frames: dict[str, Any], root: Path) -> None:
+    for role in ROLES:
+        if len(recorded[role]) != len(frames[role]):
+            raise other_run(root, f"{len(recorded[role])} of --{role}, not {len(frames[role])}")
+        for old, new in zip(recorded[role], frames[role], strict=True):
+            changes = {
+                "added": [name for name in new if name not in old],
+                "removed": [name for name in old if name not in new],
+                "changed": [name for name in new if old.get(name, new[name]) != new[name]],
+            }
+            if found := "; ".join(f"{len(names)} {how} ({some(names)})" for how, names in changes.items() if names):
+                raise SegfastError(
+                    f"{root} holds a run on other data. Frames of --{role}: {found}. To train on the data as it is "
+                    f"now, choose another --out, with --init {root} to start from this model. To resume, put it back."
+                )
+
+
+def _held_out_by_an_earlier_release(data: TrainingData, options: Options) -> set[str]:
+    """It knew its data only by path, and held frames out only of SYNTHIA, SELMA and GTA5."""
+    assert options.earlier is not None
+    earlier = options.earlier.options
+    for role in ROLES:
+        if (now := options.resolved.get(role)) and now != earlier.get(role):
+            raise other_run(options.given["out"], f"--{role} {some(earlier.get(role, ()))}, not {some(now)}")
+    if not data.sources or earlier.get("val") != earlier["source"]:
+        return set()
+    has_places = len({frame.place for frame in data.sources[0].dataset.frames}) > 1
+    return splitting.every_tenth_place(data.sources[0]) if has_places else set()
