@@ -17,7 +17,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from ..console import messages
     from ..exporting.formats import export
-    from ..models.weights.loading import load
 
-    error = export(load(arguments.model), arguments.format, arguments.out)
+    error = export(arguments.model, arguments.out, arguments.format)
     messages.print(f"Wrote {arguments.out}. Its logits are the model's, to {error:.0e} of the largest.")

@@ -1,5 +1,6 @@
 """A checkpoint for the segmentor in DAFormer's and MemCDT's code."""
 
+import io
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +29,9 @@ def write(config: ModelConfig, weights: Weights, path: Path) -> None:
     meta: dict[str, Any] = {"CLASSES": config.classes.names, "config": _config_text(config, encoder)}
     if config.classes.colours:
         meta["PALETTE"] = [list(colour) for colour in config.classes.colours]
-    with path.open("wb") as file:
-        torch.save({"meta": meta, "state_dict": tensors}, file)
+    content = io.BytesIO()  # torch.save turns a full disk into an error about its own offsets
+    torch.save({"meta": meta, "state_dict": tensors}, content)
+    path.write_bytes(content.getbuffer())
 
 
 def _config_text(config: ModelConfig, encoder: MitConfig) -> str:

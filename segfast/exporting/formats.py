@@ -7,42 +7,44 @@ from itertools import product
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..errors import SegfastError
 from ..models.segmenter import Segmenter
-from ..models.weights.loading import load
+from ..models.weights.loading import load, read
 from ..models.weights.pretrained import Pretrained
 from . import daformer, transformers
 
-CHECKED_BATCHES, CHECKED_SIZES = (1, 2), ((64, 96), (45, 35))
+CHECKED_BATCHES, CHECKED_SIZES = (1, 2), ((64, 96), (45, 35), (130, 245))
 TOLERANCE = 1e-3  # of the largest logit. Rounding in fp32 gives about 1e-6
 
 Run = Callable[..., Tensor]  # images, and depth for an RGB-D model -> logits
 
 
-def export(model: Segmenter, format: str, out: str | Path) -> float:
-    """Write `model` to `out`, which must be new. Returns the file's greatest error, over the largest logit."""
+def export(model: nn.Module | str | Path, out: str | Path, format: str = "onnx") -> float:
+    """Write a model, or the one at a path, to `out`, which must be new.
+
+    Returns the greatest error of the file's logits, over the largest logit.
+    """
+    if format not in ("onnx", "transformers", "daformer"):
+        raise SegfastError(f"The format must be onnx, transformers or daformer, not {format!r}.")
     out = Path(out).expanduser().absolute()
-    weights = {name: _plain(tensor) for name, tensor in model.state_dict().items()}
+    literal = (read(model) if isinstance(model, str | Path) else Pretrained.of(model)).segmenter(fused=False)
+    config, weights = literal.config, literal.state_dict()
     if broken := [name for name, tensor in weights.items() if not tensor.isfinite().all()]:
         raise SegfastError(f"{broken[0]} holds NaN or infinity. Export a checkpoint from before training diverged.")
-    literal = Pretrained("The model", model.config.encoder, model.config, weights).segmenter(fused=False)
 
-    with _staged(out, is_folder=format == "transformers") as path:
-        if format == "onnx":
-            from . import onnx  # no other format needs its libraries
+    try:
+        with _staged(out, is_folder=format == "transformers") as path:
+            if format == "onnx":
+                from . import onnx  # no other format needs its libraries
 
-            onnx.write(model.config, weights, path)
-            return _check(onnx.runner(path), literal)
-        if format not in ("transformers", "daformer"):
-            raise SegfastError(f"The format must be onnx, transformers or daformer, not {format!r}.")
-        (transformers if format == "transformers" else daformer).write(model.config, weights, path)
-        return _check(load(path), literal)
-
-
-def _plain(tensor: Tensor) -> Tensor:
-    return tensor.to("cpu", torch.float32 if tensor.is_floating_point() else None)
+                onnx.write(config, weights, path)
+                return _check(onnx.runner(path), literal)
+            (transformers if format == "transformers" else daformer).write(config, weights, path)
+            return _check(load(path), literal)
+    except OSError as error:
+        raise SegfastError(f"{out} was not written: {error.strerror or error}.") from error
 
 
 @torch.inference_mode()

@@ -4,10 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from ..classes import IGNORE
-from ..files import replacing
 from ..models.config import MitConfig, ModelConfig
 from ..models.weights.descriptions import CONFIG_NAME, PREPROCESSOR_NAME
 from ..models.weights.foreign import reverse_stages
@@ -27,8 +26,7 @@ def write(config: ModelConfig, weights: Weights, folder: Path) -> None:
     tensors = renamed(weights, "segformer.encoder.", TRANSFORMERS_FILES.names(encoder.depths), TRANSFORMERS_HEAD)
 
     folder.mkdir()
-    with replacing(folder / MODEL_NAME) as partial:
-        save_file(tensors, partial, {"format": "pt"})
+    (folder / MODEL_NAME).write_bytes(save(tensors, {"format": "pt"}))
     for name, settings in ((CONFIG_NAME, _config(config, encoder)), (PREPROCESSOR_NAME, _preprocessor(config))):
         (folder / name).write_text(json.dumps(settings, indent=2) + "\n")
 

@@ -81,6 +81,7 @@ class TimmConfig:
     strides: tuple[int, ...]
     sizing: str = ""  # the option under which timm lets it take any size
     fixed_size: tuple[int, int] | None = None  # or else the one size that it takes
+    least_multiples: int = 2  # in a side. BatchNorm cannot train on one image with one cell
 
     routable: ClassVar = False
 

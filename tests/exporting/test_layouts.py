@@ -21,7 +21,7 @@ PREPROCESSING = {"mean": (10.0, 90.0, 200.0), "std": (30.0, 60.0, 90.0)}
 @pytest.mark.parametrize("epsilons", [{}, {"norm_eps": 0.1, "conv_norm_eps": 0.5}])
 def test_transformers_loads_the_folder_to_the_same_logits(tmp_path, epsilons):
     ours = small_model(names=NAMES, encoder=epsilons, **PREPROCESSING)
-    export(ours, "transformers", tmp_path / "out")
+    export(ours, tmp_path / "out", "transformers")
     theirs, faults = transformers.AutoModelForSemanticSegmentation.from_pretrained(
         tmp_path / "out", output_loading_info=True
     )
@@ -34,7 +34,7 @@ def test_transformers_loads_the_folder_to_the_same_logits(tmp_path, epsilons):
 
 def test_a_transformers_model_comes_back_unchanged(tmp_path):
     model = small_model(names=NAMES, encoder={"norm_eps": 1e-5}, short_side=40, **PREPROCESSING)
-    export(model, "transformers", tmp_path)
+    export(model, tmp_path, "transformers")
     back = segfast.load(tmp_path)
     assert back.config == model.config
     torch.testing.assert_close(back.state_dict(), model.state_dict(), atol=0, rtol=0)
@@ -46,7 +46,7 @@ def authors_and_exported(name, folder):
     case = oracle.read(name)
     authors = fill.state_dict(case["shapes"], case["seed"])
     model = segfast.load(saved({"state_dict": authors, "meta": {"CLASSES": CITYSCAPES.names}}, folder))
-    export(model, "daformer", folder / "out.pth")
+    export(model, folder / "out.pth", "daformer")
     return authors, torch.load(folder / "out.pth", weights_only=True)
 
 
@@ -68,7 +68,7 @@ def test_daformers_segformer_head_has_its_own_spelling_and_order(tmp_path):
 
 def test_a_daformer_checkpoint_comes_back_unchanged(tmp_path):
     model = small_model("daformer", Classes(NAMES, ((1, 2, 3), (4, 5, 6), (7, 8, 9))), **PREPROCESSING)
-    export(model, "daformer", tmp_path / "out.pth")
+    export(model, tmp_path / "out.pth", "daformer")
     assert segfast.load(tmp_path / "out.pth").config == model.config
 
 

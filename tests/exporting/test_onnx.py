@@ -1,5 +1,6 @@
 import json
 import os
+from functools import cache
 
 import pytest
 import torch
@@ -8,25 +9,37 @@ from hypothesis import strategies as st
 
 from segfast.classes import CITYSCAPES
 from segfast.exporting.formats import export
-from tests.support.checkpoints import small_model
+from segfast.exporting.onnx import runner
+from tests.support.checkpoints import model_on, small_model
+from tests.support.processes import ROOT
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
-MODELS = [
-    {"head": "segformer"},
-    {"head": "daformer"},
-    {"head": "mmseg", "encoder": {"norm_eps": 0.1, "conv_norm_eps": 0.5}},  # large enough to tell apart
-    {"head": "segformer", "fusion": "key-swap", "mean": (1.0, 90.0, 200.0), "std": (30.0, 60.0, 90.0)},
-    {"head": "daformer", "fusion": "cross"},
-]
+SHALLOW = {"depths": (1, 1, 1, 1)}
+RGBD = {"mean": (1.0, 90.0, 200.0), "std": (30.0, 60.0, 90.0), "short_side": 300}
+MODELS = {  # tracing takes seconds a block, so each stands for several things
+    "segformer-key-swap": lambda: small_model(names=CITYSCAPES, encoder=SHALLOW, fusion="key-swap", **RGBD),
+    "daformer": lambda: small_model("daformer", encoder=SHALLOW | {"norm_eps": 0.1, "conv_norm_eps": 0.5}),
+    "vit-cross": lambda: model_on("vit", fusion="cross", scale=1.75),
+    "timm-mmseg": lambda: model_on("timm/test_resnet", "mmseg", scale=1.5),
+}
 
 
-@pytest.fixture(scope="module", params=MODELS, ids=lambda config: f"{config['head']}-{config.get('fusion', 'rgb')}")
-def exported(request, tmp_path_factory):
-    model, path = small_model(**request.param), tmp_path_factory.mktemp("onnx") / "model.onnx"
-    export(model, "onnx", path)
-    return model, path, onnxruntime.InferenceSession(path)
+@pytest.fixture(scope="module")
+def export_of(tmp_path_factory):
+    @cache
+    def exported(name):
+        model, path = MODELS[name](), tmp_path_factory.mktemp("onnx") / "model.onnx"
+        export(model, path)
+        return model, path, onnxruntime.InferenceSession(path)
+
+    return exported
+
+
+@pytest.fixture(params=MODELS)
+def exported(request, export_of):
+    return export_of(request.param)
 
 
 @given(batch=st.integers(1, 3), height=st.integers(1, 100), width=st.integers(1, 100))
@@ -47,27 +60,34 @@ def test_standard_operators_only(exported):
     assert [(opset.domain, opset.version) for opset in proto.opset_import] == [("", 17)]
 
 
-def test_the_segformer_head_never_builds_its_stack(tmp_path):
-    export(small_model(), "onnx", tmp_path / "model.onnx")
-    nodes = onnx.load(tmp_path / "model.onnx").graph.node
+def test_the_graph_names_its_free_dimensions_and_no_path(exported):
+    model, path, session = exported
+    assert session.get_inputs()[0].shape == ["batch", 3, "height", "width"]
+    assert session.get_outputs()[0].shape == ["batch", len(model.config.classes), "logits_height", "logits_width"]
+    assert os.fsencode(ROOT) not in path.read_bytes() and b".py" not in path.read_bytes()
+
+
+def test_the_segformer_head_never_builds_its_stack(export_of):
+    nodes = onnx.load(export_of("segformer-key-swap")[1]).graph.node
     resized = {node.output[0] for node in nodes if node.op_type == "Resize"}
+    resized = {node.output[0] for node in nodes if node.op_type == "Transpose" and node.input[0] in resized}
     assert {node.op_type for node in nodes if resized & set(node.input)} == {"Add"}
 
 
-def test_classes_and_preprocessing_are_in_the_metadata(tmp_path):
-    export(small_model(names=CITYSCAPES, fusion="cross", short_side=300), "onnx", tmp_path / "model.onnx")
-    metadata = onnxruntime.InferenceSession(tmp_path / "model.onnx").get_modelmeta().custom_metadata_map
+def test_classes_and_preprocessing_are_in_the_metadata(export_of):
+    metadata = export_of("segformer-key-swap")[2].get_modelmeta().custom_metadata_map
     assert {name: json.loads(text) for name, text in metadata.items()} == {
         "classes": list(CITYSCAPES.names),
         "colours": list(map(list, CITYSCAPES.colours)),
-        "mean": [123.675, 116.28, 103.53],
-        "std": [58.395, 57.12, 57.375],
+        "mean": [1, 90, 200],
+        "std": [30, 60, 90],
         "short_side": 300,
         "near": 2.0,
     }
 
 
-def test_the_check_turns_onnxruntimes_telemetry_off(tmp_path, monkeypatch):
+def test_the_check_turns_onnxruntimes_telemetry_off(export_of, monkeypatch):
+    path = export_of("daformer")[1]
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
-    export(small_model(), "onnx", tmp_path / "model.onnx")
+    runner(path)
     assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"

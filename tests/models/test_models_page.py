@@ -8,17 +8,20 @@ import torch
 
 import segfast
 from segfast.__main__ import main
+from segfast.models.config import ENCODERS
 from segfast.models.weights import storage
 from tests.support import pages
 from tests.support.builders import own_folder
-from tests.support.checkpoints import small_model
+from tests.support.checkpoints import SMALL_VIT, small_dinov2, small_model
 
 SMALL = shlex.split("--steps 1 --crop 32 --batch-size 2 --device cpu --cache off")
 
 
-def test_the_snippets_run_and_agree(tmp_path, monkeypatch, capsys):
+def test_the_snippets_run_and_agree(tmp_path, monkeypatch, capsys, hub):
     pytest.importorskip("onnxruntime")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(ENCODERS, "dinov2_s", SMALL_VIT)
+    small_dinov2().save_pretrained(hub("facebook/dinov2-small"))
     for run, config in (("dusk", {}), ("rgbd", {"fusion": "key-swap"})):
         Path("runs", run).mkdir(parents=True)
         storage.save(small_model(names="abcde", **config), Path("runs", run, "model.safetensors"))
@@ -34,7 +37,8 @@ def test_the_snippets_run_and_agree(tmp_path, monkeypatch, capsys):
                 main([command, *words, *(SMALL if command == "train" else [])])
 
     assert "Only the classifier is new" in capsys.readouterr().err
-    loaded, *exported = logits
+    loaded, created, *exported = logits
+    assert created.shape == (1, 2, 10, 14) and segfast.load("mine.safetensors").config.head == "light"
     assert loaded.shape == (1, 5, 10, 14)
     for run, actual in zip(("runs/dusk", "runs/orchard"), exported, strict=True):
         model = segfast.load(run)

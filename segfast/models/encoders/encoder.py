@@ -38,8 +38,6 @@ class Encoder(nn.Module):
     `config` has their channels and strides. Images are enlarged by `scale`.
     """
 
-    LEAST_MULTIPLES = 1  # in the side of an input
-
     def __init__(self, config: EncoderConfig, scale: float) -> None:
         super().__init__()
         self.config, self.scale = config, scale
@@ -130,6 +128,11 @@ class Encoder(nn.Module):
     def resizes(self) -> bool:
         return (self.scale, self.config.multiple) != (1, 1)
 
+    @property
+    def least_multiples(self) -> int:
+        """In the side of an input. A smaller one is enlarged."""
+        return 1
+
     def input_size(self, height: int, width: int) -> tuple[int, int]:
         """The size at which the network sees an image: enlarged, and stretched to the nearest multiple."""
         multiple = self.config.multiple
@@ -137,7 +140,7 @@ class Encoder(nn.Module):
 
         def side(length: int) -> Any:
             return multiple * torch.sym_max(
-                self.LEAST_MULTIPLES, (percent * length + 50 * multiple) // (100 * multiple)
+                self.least_multiples, (percent * length + 50 * multiple) // (100 * multiple)
             )
 
         return side(height), side(width)

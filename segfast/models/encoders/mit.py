@@ -24,8 +24,10 @@ class Downsample(nn.Module):
         self.least_side = kernel - 2 * padding
 
     def forward(self, x: Tensor, ops: ModuleType, dtype: torch.dtype) -> Tensor:
-        if min(x.shape[1], x.shape[2]) < self.least_side:  # an image under 29 pixels still gets one key
-            x = pad(x, (0, 0, 0, max(0, self.least_side - x.shape[2]), 0, max(0, self.least_side - x.shape[1])))
+        # An image under 29 pixels still gets one key. An exported graph must be ready for one.
+        if self.least_side > 1 and (torch.compiler.is_exporting() or min(x.shape[1:3]) < self.least_side):
+            below, right = (cast(int, torch.sym_max(0, self.least_side - side)) for side in x.shape[1:3])
+            x = pad(x, (0, 0, 0, right, 0, below))
         x, bias = self.conv.unfinished(x, ops)
         return ops.layer_norm(x, self.norm.weight, self.norm.bias, self.norm.eps, bias, dtype)
 

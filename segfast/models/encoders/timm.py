@@ -28,7 +28,6 @@ _DROPPING = ("Dropout", "DropPath", "DropBlock2d", "PatchDropout")
 
 class TimmEncoder(Encoder):
     config: TimmConfig
-    LEAST_MULTIPLES = 2  # BatchNorm cannot train on one image with one cell
 
     def __init__(self, config: TimmConfig, scale: float) -> None:
         super().__init__(config, scale)
@@ -68,6 +67,10 @@ class TimmEncoder(Encoder):
     def stream_dtype(self) -> torch.dtype:
         return max((each.dtype for each in self.parameters()), key=lambda dtype: dtype.itemsize)
 
+    @property
+    def least_multiples(self) -> int:
+        return self.config.least_multiples
+
     def input_size(self, height: int, width: int) -> tuple[int, int]:
         return self.config.fixed_size or super().input_size(height, width)
 
@@ -99,9 +102,8 @@ def describe(name: str) -> TimmConfig:
         failure = None
         for config in _candidates(TimmConfig(name, tuple(taps), (), strides), whole.pretrained_cfg):
             try:
-                sizes = [config.fixed_size] if config.fixed_size else _trial_sizes(config.multiple)
                 network = backbone(config).eval()
-                maps, *_ = (_maps(network, torch.zeros(1, 3, *size)) for size in sizes)
+                maps, *_ = (_maps(network, torch.zeros(1, 3, *size)) for size in _trial_sizes(config))
                 return replace(config, widths=tuple(each.shape[3] for each in maps))
             except Exception as error:  # each family refuses a size or an option in its own way
                 failure = error
@@ -110,11 +112,13 @@ def describe(name: str) -> TimmConfig:
 
 def _candidates(config: TimmConfig, about: dict[str, Any]) -> Iterator[TimmConfig]:
     yield from (replace(config, sizing=sizing) for sizing in _ANY_SIZE)
+    yield replace(config, least_multiples=4)  # for unpadded convolutions
     yield replace(config, fixed_size=tuple(about["input_size"][1:]))
 
 
-def _trial_sizes(multiple: int) -> list[tuple[int, int]]:
-    return [(2 * multiple, 3 * multiple), (5 * multiple, 2 * multiple)]
+def _trial_sizes(config: TimmConfig) -> list[tuple[int, int]]:
+    least, multiple = config.least_multiples * config.multiple, config.multiple
+    return [config.fixed_size] if config.fixed_size else [(least, least + multiple), (least + 3 * multiple, least)]
 
 
 def _created(name: str, **options: Any) -> nn.Module:
@@ -141,7 +145,7 @@ def _maps(network: nn.Module, images: Tensor) -> list[Tensor]:
 def _traced(network: nn.Module, config: TimmConfig) -> tuple[list[list[str]], float]:
     """The parameters that each map is the first to need, and how many values the backward pass keeps a pixel."""
     names = {parameter: name for name, parameter in network.named_parameters("backbone")}
-    images, saved = next(iter(names)).new_zeros(1, 3, *(config.fixed_size or _trial_sizes(config.multiple)[0])), {}
+    images, saved = next(iter(names)).new_zeros(1, 3, *_trial_sizes(config)[0]), {}
 
     def count(tensor: Tensor) -> Tensor:
         saved[id(tensor)] = tensor  # held, so that no id is used twice
