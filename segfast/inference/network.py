@@ -23,7 +23,7 @@ TRIAL_SIZE = (301, 533)
 
 class Network:
     def __init__(self, model: Segmenter, runtime: Runtime, views: Views) -> None:
-        self.views = views
+        self.views, self.scale = views, model.config.scale
         self.batch_pixels = GPU_BATCH_PIXELS if runtime.device.type == "cuda" else CPU_BATCH_PIXELS
         model.to(runtime.device).eval()
         cast_matrices(model, DTYPES[runtime.precision])
@@ -32,13 +32,13 @@ class Network:
         self.forward = graphs.Replayed(partial(_forward, model, runtime, views.flip))
 
     def batch_size(self, height: int, width: int) -> int:
-        fitting = self.batch_pixels // (height * width * (1 + self.views.flip))
+        fitting = int(self.batch_pixels / (height * width * self.scale**2 * (1 + self.views.flip)))
         return self.views.batch_size or min(max(1, fitting), MAX_BATCH)
 
     def logits(self, batch: Batch) -> Tensor:
         """(batch, classes, H / 4, W / 4). Where windows overlap, their mean."""
         frames, height, width, _ = batch["image"].shape
-        windows = self.views.windows(height, width)
+        windows = self.views.windows(height, width, self.scale)
         if len(windows) == 1:
             return self.forward(batch)["logits"]
 

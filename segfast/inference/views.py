@@ -26,11 +26,14 @@ class Views(Config):
         if self.stride and self.stride > (self.window or 0):
             raise SegfastError(f"--stride {self.stride} needs a --window at least as large, or pixels would be missed.")
 
-    def windows(self, height: int, width: int) -> list[tuple[slice, slice]]:
-        """Rows and columns of windows of one size that cover a frame. Each starts on a cell's edge."""
-        if self.window is None and height * width <= MAX_WHOLE_PIXELS:
+    def windows(self, height: int, width: int, scale: float = 1) -> list[tuple[slice, slice]]:
+        """Rows and columns of windows of one size that cover a frame. Each starts on a cell's edge.
+
+        The limits count pixels after the model has enlarged them by `scale`.
+        """
+        if self.window is None and height * width * scale**2 <= MAX_WHOLE_PIXELS:
             return [(slice(0, height), slice(0, width))]
-        window = self.window or LARGE_FRAME_WINDOW
+        window = self.window or round(LARGE_FRAME_WINDOW / scale)
         stride = self.stride or max(1, 3 * window // 4)
         return list(product(_spans(height, window, stride), _spans(width, window, stride)))
 

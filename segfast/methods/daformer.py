@@ -35,7 +35,7 @@ class Daformer(Method):
         super().__init__(student, [*branches, *masked, *crosses], teacher=True)
         self.config, self.masking = config, masking
         things = student.config.classes.things if config.feature_distance_weight else ()
-        self.frozen = copy.deepcopy(student.encoder).requires_grad_(False) if things else None
+        self.frozen = copy.deepcopy(student.encoder).freeze() if things else None
         self.register_buffer("things", torch.tensor(things, dtype=torch.uint8), persistent=False)
 
     def draws(self, crop: int) -> dict[str, int]:
