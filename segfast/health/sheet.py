@@ -20,12 +20,14 @@ from ..inference.pictures import contact_sheet, palette
 ROWS = 8
 TILE_HEIGHT = 192
 LINE_HEIGHT = 14
-TITLE = "segfast contact sheet"  # marks a file that a later check may replace
+TITLE = "segfast contact sheet"  # marks a file that a later command may replace
+
+Line = tuple[str, tuple[int, ...] | None]  # a text, and the colour of its swatch
 
 
-def destination(root: Path, given: Path | None) -> Path:
+def destination(root: Path, given: Path | None, command: str = "check") -> Path:
     """Never inside the dataset, where the sheet would pass for one of its images."""
-    out = given or Path.cwd() / f"{root.name}-check.png"
+    out = given or Path.cwd() / f"{root.name}-{command}.png"
     if out.is_relative_to(root):
         if given:
             raise SegfastError(f"{out} is inside the dataset. Choose an --out beside it.")
@@ -49,29 +51,37 @@ def write(dataset: Dataset, found: Survey, out: Path) -> bool:
     if not shown:
         return False
 
-    shape = float(np.median([each.image.shape[1] / len(each.image) for each in shown.values()]))
-    tile = round(TILE_HEIGHT * np.clip(shape, 1, 3)), TILE_HEIGHT
+    size = tile_size([each.image for each in shown.values()])
     classes = found.classes or Classes.numbered(IGNORE)
     near = float(np.percentile(found.metres, 1, method="lower")) if found.metres.size else 1.0
-    columns = {"Image": [_tile(each.image, tile, [(name, None)]) for name, each in shown.items()]}
+    columns = {"Image": [tile(each.image, size, [(name, None)]) for name, each in shown.items()]}
     if dataset.read_label:
         colours = palette(classes)
         columns["Label"], columns["Overlay"] = [], []
         for image, label, _ in shown.values():
             label = np.full(image.shape[:2], IGNORE) if label is None else label
             legend = [(classes.names[i], tuple(colours[i].tolist())) for i in np.unique(label) if i < len(classes)]
-            columns["Label"].append(_tile(colours[label], tile, legend))
-            columns["Overlay"].append(_tile(image // 2 + colours[label] // 2, tile, []))
+            columns["Label"].append(tile(colours[label], size, legend))
+            columns["Overlay"].append(tile(image // 2 + colours[label] // 2, size, []))
     if dataset.read_depth:
         columns["Depth: near is bright, holes are black"] = [
-            _tile(_depth(each, near), tile, []) for each in shown.values()
+            tile(_depth(each, near), size, []) for each in shown.values()
         ]
+    save(columns, out)
+    return True
 
+
+def save(columns: dict[str, list[Array]], out: Path) -> None:
     info = PngImagePlugin.PngInfo()
     info.add_text("Title", TITLE)
     out.parent.mkdir(parents=True, exist_ok=True)
     contact_sheet(columns, zoom=1).save(out, pnginfo=info)
-    return True
+
+
+def tile_size(images: Sequence[Array]) -> tuple[int, int]:
+    """Width and height."""
+    shape = float(np.median([image.shape[1] / len(image) for image in images]))
+    return round(TILE_HEIGHT * np.clip(shape, 1, 3)), TILE_HEIGHT
 
 
 def _is_sheet(path: Path) -> bool:
@@ -95,14 +105,14 @@ def _depth(pixels: Pixels, near: float) -> Array:
     return cv2.applyColorMap(levels, cv2.COLORMAP_VIRIDIS)[..., ::-1] * (metres > 0)[..., None]
 
 
-def _tile(picture: Array, size: tuple[int, int], lines: Sequence[tuple[str, tuple[int, ...] | None]]) -> Array:
-    """`size` is width and height. Each line is a text and the colour of its swatch."""
-    tile = ImageOps.pad(Image.fromarray(picture), size, Image.Resampling.NEAREST, color="white")
-    draw, per_column = ImageDraw.Draw(tile), TILE_HEIGHT // LINE_HEIGHT
+def tile(picture: Array, size: tuple[int, int], lines: Sequence[Line]) -> Array:
+    """`size` is width and height."""
+    padded = ImageOps.pad(Image.fromarray(picture), size, Image.Resampling.NEAREST, color="white")
+    draw, per_column = ImageDraw.Draw(padded), TILE_HEIGHT // LINE_HEIGHT
     for number, (text, colour) in enumerate(lines):
         left, top = 3 + number // per_column * size[0] // 2, 3 + number % per_column * LINE_HEIGHT
         if colour:
             draw.rectangle((left, top + 1, left + 10, top + 11), colour, outline="white")
         plain = text.encode("ascii", "replace").decode()  # Pillow's own font has little more
         draw.text((left + LINE_HEIGHT * bool(colour), top), plain, "white", stroke_width=1, stroke_fill="black")
-    return np.asarray(ImageOps.expand(tile, 1, "white"))
+    return np.asarray(ImageOps.expand(padded, 1, "white"))

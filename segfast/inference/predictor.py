@@ -52,12 +52,15 @@ class _Running:
 
     frames: list[Pixels]
     masks: Tensor  # (batch, H, W)
+    confidences: Tensor | None
     logit_sum: Tensor
 
-    def finish(self) -> list[tuple[Pixels, Array]]:
+    def finish(self) -> list[tuple[Any, ...]]:
+        """Each frame with its mask, and its confidence if that was asked for."""
         if not math.isfinite(self.logit_sum.item()):
             raise SegfastError("The model's logits are not finite. Try --precision fp32, or else check its weights.")
-        return list(zip(self.frames, self.masks.cpu().numpy(), strict=True))
+        planes = (each.cpu().numpy() for each in (self.masks, self.confidences) if each is not None)
+        return list(zip(self.frames, *planes, strict=True))
 
 
 class Predictor:
@@ -104,15 +107,21 @@ class Predictor:
 
     def map(self, finish: Callable[[int, Pixels, Array], R], datasets: Sequence[Dataset]) -> Iterator[R]:
         """`finish(number, pixels, mask)` for every frame, in order. It runs on threads, as does decoding."""
-        numbered = ((number, *masked) for number, masked in enumerate(self._masks(datasets)))
+        numbered: Iterator[tuple[int, Pixels, Array]] = (
+            (number, pixels, mask) for number, (pixels, mask) in enumerate(self._masks(datasets))
+        )
         return overlapped(lambda frame: finish(*frame), numbered, lambda frame: frame[2].size)
 
-    def _masks(self, datasets: Sequence[Dataset]) -> Iterator[tuple[Pixels, Array]]:
+    def confident_masks(self, dataset: Dataset) -> Iterator[tuple[Pixels, Array, Array]]:
+        """Every frame in order, with its mask and the probability of each pixel's class."""
+        return self._masks([dataset], with_confidence=True)
+
+    def _masks(self, datasets: Sequence[Dataset], with_confidence: bool = False) -> Iterator[Any]:
         """The device works on one batch while the next is gathered."""
         running: _Running | None = None
         for batch in self._batches(self._read(datasets)):
             finished = running.finish() if running else []
-            running = self._start(batch)
+            running = self._start(batch, with_confidence)
             yield from finished
         if running:
             yield from running.finish()
@@ -140,14 +149,17 @@ class Predictor:
 
     @torch.inference_mode()
     @if_out_of_memory(OUT_OF_MEMORY)
-    def _start(self, frames: list[_Sized]) -> _Running:
+    def _start(self, frames: list[_Sized], with_confidence: bool = False) -> _Running:
         planes = {"image": [frame.shrunk.image for frame in frames]}
         if metres := [frame.shrunk.depth for frame in frames if frame.shrunk.depth is not None]:
             planes["metres"] = metres
         batch = {name: torch.from_numpy(np.stack(arrays)).to(self.runtime.device) for name, arrays in planes.items()}
         logits = self._network.logits(batch)
-        masks = sk.upsampled_argmax(logits, frames[0].sizes[0])
-        return _Running([frame.pixels for frame in frames], masks, logits.sum(dtype=torch.float32))
+        size = frames[0].sizes[0]
+        masks, confidences = (
+            sk.upsampled_confidence(logits, size) if with_confidence else (sk.upsampled_argmax(logits, size), None)
+        )
+        return _Running([frame.pixels for frame in frames], masks, confidences, logits.sum(dtype=torch.float32))
 
 
 def runtime_and_views(options: dict[str, Any]) -> tuple[Runtime, Views]:
