@@ -5,9 +5,10 @@ import shlex
 
 import pytest
 
+import segfast as library
 from segfast.models.weights import storage
 from tests.support import pages
-from tests.support.builders import cityscapes, own_folder, segfast, synthia, tiny_model
+from tests.support.builders import cityscapes, own_folder, scene, segfast, synthia, tiny_model, write
 from tests.support.processes import ROOT
 
 SMALL = {"steps": 2, "crop": 32, "batch_size": 2, "device": "cpu"}
@@ -59,6 +60,18 @@ def test_the_snippets_run(tmp_path, capsys, page):
         if language == "python":
             exec(code, {})
     assert "nan" not in (printed := capsys.readouterr().out) and printed
+
+
+def test_the_python_page_runs(tmp_path, monkeypatch, capsys):
+    """With the papers' sizes made small where the page leaves them to the recipe."""
+    write(tmp_path / "photo.jpg", scene(0)[0])
+    own_folder(tmp_path / "dusk_val", brightness=0.5)
+    fit = library.fit
+    monkeypatch.setattr(library, "fit", lambda **given: fit(**SMALL | ({} if "init" in given else TINY) | given))
+    code = "\n".join(code for language, code in pages.blocks("docs/python.md") if language == "python")
+    exec(code.replace("steps=1000, crop=256", "steps=2, crop=32"), {})
+    printed = [float(word) for word in capsys.readouterr().out.split()]
+    assert len(printed) == 5 and printed[0] > 0 and printed[-1] > 0
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))])

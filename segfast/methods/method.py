@@ -54,9 +54,9 @@ class Method(nn.Module):
     def step(self, batch: Tensors, backward: Backward) -> Tensors:
         """Leave gradients on the student. Return "loss", its terms, and anything else worth logging."""
         inputs = self.inputs(batch)
-        by_branch = {branch.name: inputs[branch.input or branch.name] for branch in self.branches}
+        inputs = {branch.name: inputs[branch.input or branch.name] for branch in self.branches}
         noise = {branch.name: batch[self._noise_name(branch)] for branch in self.branches}
-        return Scheduler(self.student, self.branches, by_branch, noise, self.class_weights, backward).run(self.lean)
+        return Scheduler(self.student, self.branches, inputs, noise, self.class_weights, backward).run(self.lean)
 
     def pictures(self, batch: Tensors) -> Tensors:
         """Each input, its labels and the student's answer: (batch, 3, H, W) from 0 to 255, or (batch, H, W) ids."""

@@ -1,7 +1,7 @@
 """Runs any list of branches, forward and backward. All three orders leave the same gradients.
 
-- Literal, without --fused: as the authors' code does. Each branch runs alone, each loss has its own backward pass,
-  and a cross branch has its providers encoded again.
+- Literal, without --fused: as the authors' code does. Each branch runs alone, with a backward pass for each loss
+  where there are several branches, and a cross branch has its providers encoded again.
 - One batch: every branch at once, with one backward pass.
 - Lean: each branch runs alone, and only what a cross branch reads outlives it. A provider is encoded again only
   where a gradient must flow back to it.
@@ -38,6 +38,7 @@ class Scheduler:
     backward: Backward
     terms: Tensors = field(default_factory=dict)
     metrics: Tensors = field(default_factory=dict)
+    totals: list[Tensor] = field(default_factory=list)  # of the terms, for each backward pass
 
     def run(self, lean: bool) -> Tensors:
         """Returns "loss", its terms, and the labels' metrics."""
@@ -46,7 +47,7 @@ class Scheduler:
             self._learn(self.branches, InOneBatch(self.student.ops, self.branches) if crosses else None)
         else:
             self._in_turn()
-        return {"loss": _total(self.terms), **self.terms, **self.metrics}
+        return {"loss": _total(self.totals), **self.terms, **self.metrics}
 
     def _in_turn(self) -> None:
         ops, crosses = self.student.ops, {branch.name: branch.cross for branch in self.branches if branch.cross}
@@ -77,26 +78,33 @@ class Scheduler:
 
     def _learn(self, branches: Sequence[Branch], attention: Branches | None) -> None:
         """These branches as one batch. Without `attention`, the model's own applies."""
+        terms = self._forward(branches, attention)
+        if branches[-1] is self.branches[-1]:
+            self.inputs.clear()  # the step's peak of memory is near
+        apart = len(terms) > 1 and len(self.branches) > 1 and not self.student.fused
+        losses = list(terms.values()) if apart or not terms else [_total(list(terms.values()))]
+        self.totals += [loss.detach() for loss in losses]
+        losses = [loss for loss in losses if loss.requires_grad]  # one may depend on frozen layers alone
+        for index, loss in enumerate(losses, 1):
+            self.backward(loss, retain_graph=index < len(losses))
+        # Dropping the graph frees what a retained pass kept.
+        self.terms |= {name: term.detach() for name, term in terms.items()}
+
+    def _forward(self, branches: Sequence[Branch], attention: Branches | None) -> Tensors:
         inputs = [self.inputs[branch.name] for branch in branches]
         depths = [each.depth for each in inputs if each.depth is not None]
-        images, own = self.student.streams(
-            _joined([each.images for each in inputs]), _joined(depths) if depths else None
-        )
+        images = _joined([each.images for each in inputs])
+        images, own = self.student.streams(images, _joined(depths) if depths else None)
         own.head_batches = len(branches)
-        by_stream = zip(
-            *(self.noise[branch.name].split(self.student.noise_size, 1) for branch in branches), strict=True
-        )
-        noise = _joined([part for stream in by_stream for part in stream])
+        # An RGB-D model's batch has every colour image before any depth, and its noise must follow.
+        by_branch = (self.noise[branch.name].split(self.student.noise_size, 1) for branch in branches)
+        noise = _joined([part for stream in zip(*by_branch, strict=True) for part in stream])
         logits, features = self.student.segment(images, attention or own, noise)
 
         terms: Tensors = {}
         for index, (branch, part) in enumerate(zip(branches, logits, strict=True)):
             terms |= self._losses(branch, Output(part, features.narrow(0, index * len(part), len(part))))
-        losses = [_total(terms)] if terms and self.student.fused else list(terms.values())
-        for index, loss in enumerate(losses, 1):
-            self.backward(loss, retain_graph=index < len(losses))
-        # Dropping the graph frees what a retained pass kept.
-        self.terms |= {name: term.detach() for name, term in terms.items()}
+        return terms
 
     def _losses(self, branch: Branch, output: Output) -> Tensors:
         given, terms = self.inputs[branch.name], {}
@@ -117,5 +125,5 @@ def _joined(tensors: Sequence[Tensor]) -> Tensor:
     return tensors[0] if len(tensors) == 1 else torch.cat(list(tensors))
 
 
-def _total(terms: Tensors) -> Tensor:
-    return torch.stack(list(terms.values())).sum()
+def _total(losses: list[Tensor]) -> Tensor:
+    return losses[0] if len(losses) == 1 else torch.stack(losses).sum()

@@ -94,10 +94,10 @@ class Stepper:
         with self._only_looking():
             self.method.step(self.moved(self.scheduled(0, batch)), lambda loss, retain_graph=False: None)
 
-    def pictures(self, batch: Tensors) -> Tensors:
+    def pictures(self, step: int, batch: Tensors) -> Tensors:
         """The method's pictures of a host batch, as uint8 on the host."""
         with self._only_looking():
-            shown = self.method.pictures(self.moved(batch))
+            shown = self.method.pictures(self.moved(self.scheduled(step, batch)))
         return {name: value.clamp(0, 255).to("cpu", torch.uint8) for name, value in shown.items()}
 
     def check_finite(self, step: int) -> None:

@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 
 from .. import runtime
+from ..classes import IGNORE
 from ..console import messages
 from ..data.config import SamplingConfig
 from ..data.sampling import Batches
@@ -202,7 +203,8 @@ class Trainer:
     def _draw(self, batch: Tensors) -> None:
         if self._log:
             with if_out_of_memory(f"Out of memory while drawing step {self.step}. Resume with --picture-every 0."):
-                self._log.show(self.step, figures.panel(self.stepper.pictures(batch), self.data.classes))
+                pictures = self.stepper.pictures(self.step - 1, batch)
+                self._log.show(self.step, figures.panel(pictures, self.data.classes))
 
     def _score(self) -> Line:
         assert self.data.val is not None
@@ -259,7 +261,11 @@ class Trainer:
         if self.config.fused != student.fused:
             raise SegfastError(f"The model was made with fused={student.fused}, and the options must agree with it.")
         for survey in filter(None, (*self.data.sources, self.data.val)):
-            check_same_classes(student.config.classes, replace(survey.dataset, classes=survey.classes))
+            check_same_classes(student.config.classes, survey.dataset)
+            if survey.label_counts[:, len(student.config.classes) : IGNORE].any():
+                raise SegfastError(
+                    f"{survey.dataset.root} has more classes than the model. Make a model with them all."
+                )
         learning = [name for name, parameter in self.method.named_parameters() if parameter.requires_grad]
         if strays := [name for name in learning if not name.startswith("student.")]:
             raise SegfastError(f"Only the student is trained, so {strays[0]} must not require a gradient.")

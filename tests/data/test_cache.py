@@ -150,7 +150,12 @@ def test_whatever_else_decides_the_values_is_noticed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "spoil", [lambda data: b"", lambda data: data[:-1], lambda data: data[::-1], lambda _: b"[]\n"]
+    "spoil",
+    [
+        *(lambda data: b"", lambda data: data[:-1], lambda data: data[::-1], lambda _: b"[]\n"),
+        lambda data: data[:-1000] + b"\1\0" * 500,
+        lambda data: data.replace(b"[48, 64]", b"[64, 48]"),
+    ],
 )
 def test_a_damaged_entry_is_made_again(tmp_path, spoil):
     dataset = started(own_folder(tmp_path / "data"), cache := tmp_path / "cache")

@@ -147,3 +147,36 @@ def test_pixels_are_counted_exactly_past_float32():
     label = np.zeros((5001, 5001), np.uint8)
     label[-1, -2:] = 255
     assert count_values(label).tolist() == [5001**2 - 2, *[0] * 254, 2]
+
+
+def frames_drawn(dataset, draws):
+    """Under the default for a user's own data."""
+    crops = Crops(dataset, "source", 8, rare_classes=RareClasses(survey(dataset), SamplingConfig(rare_class_share=0.5)))
+    return Counter(crops.batch(0, 0, draws)["source_image"][:, 0, 0, 0].tolist())
+
+
+@pytest.mark.parametrize(
+    ("size", "patch", "is_rare"), [(16, 1, False), (200, 1, False), (200, 5, False), (16, 4, True)]
+)
+def test_every_image_keeps_half_its_chance_and_a_stray_makes_no_rare_class(tmp_path, size, patch, is_rare):
+    labels = [np.tile(np.arange(2, dtype=np.uint8), (size, size // 2)) for _ in range(20)]
+    labels[7][:patch, :patch] = 2
+    drawn = frames_drawn(labelled(tmp_path, labels), 2000)
+    assert len(drawn) == 20 and min(drawn.values()) > 35  # half its uniform chance is 50, give or take 5
+    assert drawn[7] / 2000 == pytest.approx(0.525 if is_rare else 0.05, abs=0.03)
+
+
+@given(sizes=st.lists(st.integers(1, 5), min_size=2, max_size=4), batch_size=st.integers(1, 3), ranks=st.integers(1, 2))
+def test_several_datasets_are_drawn_equally_and_each_in_epochs(sizes, batch_size, ranks):
+    images = [[np.full((8, 8, 3), 10 * i + j, np.uint8) for j in range(size)] for i, size in enumerate(sizes)]
+    crops = tuple(Crops(open_dataset(each, Request("train")), "source", 8) for each in images)
+    batches = [Batches(crops, {}, batch_size, 0, rank, ranks) for rank in range(ranks)]
+    drawn = Counter(
+        value
+        for step in range(6 * len(sizes))
+        for each in batches
+        for value in each[step]["source_image"][:, 0, 0, 0].tolist()
+    )
+    for i, size in enumerate(sizes):
+        counts = [drawn[10 * i + j] for j in range(size)]
+        assert sum(counts) == 6 * batch_size * ranks and max(counts) - min(counts) <= 1

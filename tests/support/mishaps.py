@@ -14,7 +14,8 @@ from safetensors.torch import save_file
 from segfast import self_check, tensor_files
 from segfast.data import scenes
 from segfast.methods.method import Method
-from segfast.training import memory, trainer
+from segfast.training import memory, trainer, watchdog
+from segfast.training.stepper import Stepper
 
 FILE_EVENTS = ("open", "os.rename", "os.remove", "os.link", "os.mkdir", "os.chmod")
 
@@ -40,6 +41,10 @@ def at_step(step, mishap, recipe=None):
 
 def die():
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def run_out_of_memory():
+    raise torch.OutOfMemoryError("CUDA out of memory.")
 
 
 def die_among_files(folder, operations):
@@ -165,6 +170,12 @@ def self_check_finds(failures):
     os.environ.pop("SEGFAST_STRICT", None)
     self_check.is_needed = lambda device: True
     self_check.Verdict.try_kernels = lambda verdict, *_, **__: verdict.fail(failures)
+
+
+def wait_as_a_gpu_would():
+    """For a collective in a replayed graph, which nothing times out and no error ends."""
+    watchdog.GRACE_SECONDS = 0.5
+    Stepper.release = lambda self: time.sleep(600)
 
 
 def little_memory():

@@ -22,6 +22,13 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+def zero_after_a_tenth(path):
+    """As a broken copy leaves a file: at its full length, with its header whole."""
+    content = path.read_bytes()
+    kept = max(len(content) // 10, 8 + int.from_bytes(content[:8], "little") + 64)
+    path.write_bytes(content[:kept].ljust(len(content), b"\0"))
+
+
 def assert_same_weights(first, second):
     for name in ("checkpoint.safetensors", "model.safetensors"):
         torch.testing.assert_close(load_file(first / name), load_file(second / name), atol=0, rtol=0)

@@ -4,6 +4,7 @@ from itertools import count
 import pytest
 
 from segfast.models.weights import storage
+from segfast.training.stepper import Stepper
 from tests.support.builders import own_folder, tiny_model, train
 from tests.support.children import Child
 from tests.support.mishaps import few_scenes
@@ -48,3 +49,23 @@ def train_apart(logs):
             return child.finish()
 
     return run
+
+
+@pytest.fixture
+def interrupt(monkeypatch):
+    """Train up to `step`, and leave as a crash would."""
+
+    def until(step, **options):
+        take = Stepper.__call__
+
+        def crashing(self, index, batch):
+            if index == step:
+                raise KeyboardInterrupt
+            return take(self, index, batch)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Stepper, "__call__", crashing)
+            with pytest.raises(SystemExit, match="130"):
+                train(**options)
+
+    return until

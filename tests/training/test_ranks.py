@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from segfast.errors import SegfastError
 from segfast.training import distributed
-from tests.support import mishaps
+from tests.support import mishaps, own_method
 from tests.support.builders import NAMES, own_folder, segfast, train
 from tests.support.children import Child, as_ranks, torchrun
 from tests.support.mishaps import at_step
@@ -32,7 +32,9 @@ def train_together(logs):
 def assert_in_step(folder, recipe):
     first, second = (load_file(folder / f"{recipe}-{rank}.safetensors") for rank in (0, 1))
     assert not torch.equal(first.pop("images"), second.pop("images"))
-    assert any("teacher" in name for name in first) == (recipe in ("daformer", "memcdt", "misfit-adapt"))
+    assert any("teacher" in name for name in first) == (
+        recipe in ("daformer", "memcdt", "misfit-adapt", "SelfTraining")
+    )
     torch.testing.assert_close(first, second, atol=0, rtol=0)
 
 
@@ -123,3 +125,21 @@ def test_what_fails_or_does_not_fit_on_one_rank_changes_all(tmp_path, data, trai
     codes, printed = train_together(first=first, second=second, **data, out=tmp_path / "run")
     assert codes == (0, 0) and "takes over: attention (it is wrong here)" in printed[0]
     assert json.loads((tmp_path / "run" / "run.json").read_text())["choices"]["order"] == "lean"
+
+
+@pytest.mark.parametrize(("mishap", "code"), [(mishaps.die, -9), (mishaps.run_out_of_memory, 1)])
+def test_a_rank_that_is_left_waiting_for_its_device_ends(tmp_path, command, train_together, mishap, code):
+    options = command("supervised", steps=6, save_every=2, out=tmp_path / "run")
+    codes, printed = train_together(
+        first=[mishaps.wait_as_a_gpu_would], second=[partial(at_step, 3, mishap)], **options
+    )
+    assert codes == (1, code) and "left waiting" in printed[0].splitlines()[-1]
+    assert saved_step(tmp_path / "run") == 2
+
+
+def test_a_users_method_trains_twice_in_one_script(tmp_path, data, logs):
+    works = [partial(own_method.train_twice, data, tmp_path)] * 2
+    with as_ranks(works, [next(logs), next(logs)], [[partial(mishaps.keep_own_state, tmp_path)]] * 2) as children:
+        assert [child.finish()[0] for child in children] == [0, 0]
+    assert_in_step(tmp_path, "SelfTraining")
+    assert_same_run(tmp_path / "first", tmp_path / "second")

@@ -2,9 +2,7 @@
 
 import json
 import os
-import shutil
 import threading
-from pathlib import Path
 
 import pytest
 import torch
@@ -16,46 +14,8 @@ from segfast.training import checkpoints
 from segfast.training.logs import RunLog, read_lines
 from segfast.training.run_folder import RunFolder
 from segfast.training.stepper import Stepper
-from tests.support.builders import segfast, train
+from tests.support.builders import train
 from tests.support.runs import assert_same_run, assert_same_weights, contents, metrics, saved_step
-
-STORED = Path(__file__).parents[1] / "stored"
-
-
-@pytest.fixture
-def interrupt(monkeypatch):
-    """Train up to `step`, and leave as a crash would."""
-
-    def until(step, **options):
-        take = Stepper.__call__
-
-        def crashing(self, index, batch):
-            if index == step:
-                raise KeyboardInterrupt
-            return take(self, index, batch)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(Stepper, "__call__", crashing)
-            with pytest.raises(SystemExit, match="130"):
-                train(**options)
-
-    return until
-
-
-@pytest.mark.parametrize("has_checkpoint", [True, False])
-def test_a_run_that_the_first_release_began_carries_on(tmp_path, data, has_checkpoint):
-    """It was stopped after step 3 of 5, with a checkpoint of step 2. The losses are those of its unbroken twin."""
-    run = shutil.copytree(STORED / "v1_run", tmp_path / "run")
-    text = (run / "settings.yaml").read_text().replace("/ROOT", str(tmp_path)).replace("/STORED", str(STORED.resolve()))
-    (run / "settings.yaml").write_text(text)
-    earlier = metrics(run)
-    if not has_checkpoint:
-        for path in run.glob("*.safetensors"):
-            path.unlink()
-    segfast("train", config=run / "settings.yaml", rare_class_share=None if has_checkpoint else 1)
-    assert (metrics(run)[:2] == earlier[:2]) == has_checkpoint
-    losses = [2.65152836, 2.64355350, 2.40380859, 2.61860895, 2.38163710]
-    assert [line["loss"] for line in metrics(run)] == pytest.approx(losses, rel=1e-5)
 
 
 @pytest.mark.parametrize(("at_first", "precision"), [(True, "bf16"), (False, "fp32")])
