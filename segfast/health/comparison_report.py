@@ -9,6 +9,7 @@ import numpy as np
 from rich.table import Table
 from rich.text import Text
 
+from ..classes import IGNORE
 from ..inference.pictures import blend, palette
 from ..inference.scores import percent
 from . import sheet
@@ -97,7 +98,7 @@ def write_sheet(comparison: Comparison, out: Path) -> None:
             add("Label", blend(image, label, colours))
         for number, (tally, mask) in enumerate(zip(comparison.tallies, example.masks, strict=True), 1):
             add(f"{number}: {tally.name[-28:]}", blend(image, mask, colours))
-        shown = np.unique(example.masks)
+        shown = np.setdiff1d(example.masks if label is None else [label, *example.masks], IGNORE)
         legend = [(comparison.classes.names[each], tuple(colours[each].tolist())) for each in shown]
         dimmed = np.where(changed(example.masks)[..., None], 255, image // 3).astype(np.uint8)
         add("Changed, in white", dimmed, (f"{example.changed_share:.1%}", None))

@@ -4,6 +4,7 @@ Each cell of a map predicts its own four quarters. Two small convolutions of the
 a patch, and one more lets those edges decide between the neighbouring patches' classes.
 """
 
+import math
 from collections.abc import Sequence
 from types import ModuleType
 
@@ -43,7 +44,8 @@ class LightHead(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.fuse = ConvNormGelu(width, width)
         self.classifier = nn.Conv2d(width, len(config.classes), 1)
-        draw_normal(self.classifier, std=0.01)
+        # Its input is normalised, so only these weights set the logits' range. From near 0, a short run stays unsure.
+        draw_normal(self.classifier, std=1.6 / math.sqrt(width))
 
     def forward(
         self, images: Tensor, maps: Sequence[Tensor], ops: ModuleType, scales: Sequence[Tensor | None]
