@@ -1,6 +1,6 @@
 """Semantic segmentation, trained and adapted to a new domain on fused kernels."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .methods.method import Method as Method
     from .models.creating import create as create
     from .models.weights.loading import load as load
-    from .models.weights.storage import save_model as save  # noqa: F401
+    from .models.weights.storage import save_model
     from .training.callbacks import Callback as Callback
     from .training.callbacks import Run as Run
     from .training.data import open_data as open_data
@@ -23,31 +23,36 @@ if TYPE_CHECKING:
     from .training.options import Options as Options
     from .training.trainer import Trainer as Trainer
 
-_NAMES = {
-    ".errors": ("SegfastError",),
-    ".exporting.formats": ("export",),
-    ".inference.evaluation": ("evaluate",),
-    ".inference.predictor": ("Predictor",),
-    ".methods.branches": ("Branch", "Cross", "Input", "Labels"),
-    ".methods.method": ("Method",),
-    ".models.creating": ("create",),
-    ".models.weights.loading": ("load",),
-    ".models.weights.storage": ("save",),
-    ".training.callbacks": ("Callback", "Run"),
-    ".training.data": ("open_data",),
-    ".training.fitting": ("fit",),
-    ".training.options": ("Options",),
-    ".training.trainer": ("Trainer",),
+    save = save_model
+
+_PATHS = {
+    "Branch": "methods.branches:Branch",
+    "Callback": "training.callbacks:Callback",
+    "Cross": "methods.branches:Cross",
+    "Input": "methods.branches:Input",
+    "Labels": "methods.branches:Labels",
+    "Method": "methods.method:Method",
+    "Options": "training.options:Options",
+    "Predictor": "inference.predictor:Predictor",
+    "Run": "training.callbacks:Run",
+    "SegfastError": "errors:SegfastError",
+    "Trainer": "training.trainer:Trainer",
+    "create": "models.creating:create",
+    "evaluate": "inference.evaluation:evaluate",
+    "export": "exporting.formats:export",
+    "fit": "training.fitting:fit",
+    "load": "models.weights.loading:load",
+    "open_data": "training.data:open_data",
+    "save": "models.weights.storage:save_model",
 }
-_MODULES = {name: module for module, names in _NAMES.items() for name in names}
-__all__ = sorted(_MODULES)
+__all__ = list(_PATHS)
 
 
 def __getattr__(name: str) -> Any:
     """PyTorch takes a second to import, which --help should not wait for."""
-    if name not in _MODULES:
+    if name not in _PATHS:
         raise AttributeError(f"module 'segfast' has no attribute {name!r}")
-    return getattr(import_module(_MODULES[name], __name__), "save_model" if name == "save" else name)
+    return resolve_name(f"{__name__}.{_PATHS[name]}")
 
 
 def __dir__() -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 from .. import runtime
@@ -28,9 +28,9 @@ def fit(*, callbacks: Sequence[Callback] = (), **options: Any) -> Run:
 
 def build(options: Options) -> Trainer:
     """The Trainer that the options' recipe makes."""
-    module, _, name = recipes.RECIPES[options.take_recipe()].function.partition(":")
+    recipe = resolve_name(f"{recipes.__name__}.{recipes.RECIPES[options.take_recipe()].function}")
     with if_out_of_memory(OUT_OF_MEMORY):
-        return getattr(import_module(f".{module}", recipes.__name__), name)(options)
+        return recipe(options)
 
 
 @contextmanager

@@ -49,6 +49,7 @@ class RunLog:
         self._add_event(step=done + 1, session_log=SessionLog(status=SessionLog.START))  # drops that step and later
 
     def log(self, step: int, values: Line) -> None:
+        values = {name: float(value) for name, value in values.items()}  # a callback may have added a tensor
         with self.folder.if_writing_fails(), self.folder.metrics.open("a") as file:
             file.write(json.dumps({"step": step, **values}) + "\n")
         scalars = [Summary.Value(tag=name, simple_value=value) for name, value in values.items()]

@@ -147,13 +147,13 @@ def test_callbacks_and_an_interrupt(data):
 
 
 def test_a_users_method_is_replayed_and_resumed(tmp_path, data, request):
-    direct = own_method.trainer(**data, out="direct").fit()
+    direct = own_method.trainer([Noting()], **data, out="direct").fit()
     assert direct.metrics[-1]["crossed"] > 0 and direct.metrics[-1]["mean_confidence"] > 0
     if request.getfixturevalue("graph_device").type == "cuda":
         return
     with pytest.raises(KeyboardInterrupt):
         own_method.trainer([Noting(stop_at=3)], **data, out="replayed").fit()
-    own_method.trainer(**data, out="replayed").fit()
+    own_method.trainer([Noting()], **data, out="replayed").fit()
     assert '"CUDA graph": "fused"' in (tmp_path / "replayed" / "run.json").read_text()
     assert_same_run(tmp_path / "direct", tmp_path / "replayed")
     with pytest.raises(SegfastError, match="another"):

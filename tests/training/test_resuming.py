@@ -94,6 +94,15 @@ def test_a_fine_tune_resumes_when_its_init_is_gone_but_not_when_it_is_another(tm
         train(**options, out=tmp_path / "run")
 
 
+def test_a_run_resumes_when_its_style_file_is_gone(tmp_path, data, interrupt):
+    segfast("style", data["target"], out=tmp_path / "dusk.style", crop=32)
+    options = {"recipe": "misfit-pretrain", "source": data["source"], "style": tmp_path / "dusk.style", **HALVES}
+    whole = train(**options, out=tmp_path / "whole")
+    interrupt(3, **options, out=tmp_path / "run")
+    options["style"].unlink()
+    assert_same_weights(train(**options, out=tmp_path / "run"), whole)
+
+
 def test_retraining_leaves_no_stale_result(tmp_path, data, interrupt):
     run = train(**data, out=tmp_path / "run")
     for path in run.glob("*.safetensors"):

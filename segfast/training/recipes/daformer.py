@@ -26,11 +26,12 @@ def daformer(options: Options, crosses: Sequence[Branch] = (), masking: MaskingC
     student = new_student(options, data, head="daformer")
 
     from_random = options["init"] == "random"
+    holds_features = data.classes.things and not from_random and options["freeze"] != "encoder"
     options.default(
         # A shorter run's teacher follows faster. At the papers' rate it would be much of the untrained student.
         teacher_rate=min(1, DaformerConfig.teacher_rate * max(1, PAPER_STEPS / options["steps"])),
         distort_source=from_random,
-        feature_distance_weight=0 if from_random or not data.classes.things else None,
+        feature_distance_weight=None if holds_features else 0,
         rare_class_share=1 if all(source.dataset.is_street_benchmark for source in data.sources) else 0.5,
     )
     if options.given.get("feature_distance_weight") and not data.classes.things:
