@@ -56,9 +56,10 @@ class Findings:
 class Verdict:
     """On one job, such as a recipe at its shapes. Findings that are remembered take effect at once."""
 
-    def __init__(self, job: str, device: torch.device) -> None:
+    def __init__(self, job: str, device: torch.device, may_race: bool = True) -> None:
         # A timing differs from run to run, and whatever it decides would too.
-        self.races = graphs.can_record(device) and not (_is_strict() or torch.are_deterministic_algorithms_enabled())
+        must_repeat = _is_strict() or torch.are_deterministic_algorithms_enabled()
+        self.races = may_race and graphs.can_record(device) and not must_repeat
         self.subject = {"job": job, "races": self.races, "withheld": sorted(backends.fallbacks(device))}
         self.subject |= versions(device)
         digest = hashlib.sha256(json.dumps(self.subject).encode()).hexdigest()[:16]
