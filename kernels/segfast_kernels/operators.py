@@ -52,6 +52,18 @@ def wanted(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
     return tuple(gradient if needed else None for gradient, needed in zip(gradients, ctx.needs_input_grad, strict=True))
 
 
+def is_eager() -> bool:
+    """Whether Python runs as written: no compiler, exporter or tracer records it, and autocast changes no operator."""
+    is_recorded = torch.compiler.is_compiling() or torch._C._is_tracing() or torch._C._are_functorch_transforms_active()
+    return not (is_recorded or torch._C._is_any_autocast_enabled())
+
+
+def refuse_second_derivative() -> None:
+    """For a backward pass that autograd cannot follow, which would otherwise count as a constant."""
+    if torch.is_grad_enabled():
+        _no_second_derivative()
+
+
 def _is_observed(first: Tensor | list[Tensor]) -> bool:
     """Whether a compiler, a mode, a subclass or autograd must see the call. If not, the dispatcher only costs time."""
     if torch.compiler.is_compiling() or torch.is_grad_enabled() or torch._C._len_torch_dispatch_stack():

@@ -9,7 +9,7 @@ from .attention.reference import (
     split_heads,
 )
 from .batch_norm.reference import batch_norm_relu
-from .depthwise.reference import depthwise_gelu, depthwise_norm_relu
+from .depthwise.reference import depthwise_gelu, depthwise_norm_relu, separable_branches
 from .layer_norm.reference import add_layer_norm, layer_norm
 from .losses.reference import upsampled_argmax, upsampled_confidence, upsampled_cross_entropy, upsampled_entropy
 from .products.reference import convolution, linear, split_bias
@@ -29,6 +29,7 @@ __all__ = [
     "layer_norm",
     "linear",
     "self_cross_attention",
+    "separable_branches",
     "split_bias",
     "split_heads",
     "upsampled_argmax",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from types import ModuleType
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -126,10 +127,16 @@ class DaformerHead(Head):
         )
 
     def merge(self, maps: Sequence[Tensor], ops: ModuleType, scale: Tensor | None) -> Tensor:
-        x, folded = ops.upsampled_cat(maps[: len(self.project)]), maps[len(self.project) :]
-        direct = ops.batch_norm_relu(ops.upsampled_sum(folded), self.direct.norm) if folded else self.direct(x, ops)
-        pairs = zip(self.depthwise, self.pointwise, strict=True)
-        dilated = [pointwise(depthwise(x, ops), ops) for depthwise, pointwise in pairs]
+        if self.fold:
+            maps, folded = maps[: len(self.project)], maps[len(self.project) :]
+            direct = ops.batch_norm_relu(ops.upsampled_sum(folded), self.direct.norm)
+            depthwise, pointwise = cast(tuple[list[ConvNormRelu], ...], (self.depthwise, self.pointwise))
+            weights, mixers = ([each.conv.weight for each in layers] for layers in (depthwise, pointwise))
+            mixed = ops.separable_branches(maps, weights, DILATIONS, [each.norm for each in depthwise], mixers)
+            dilated = [ops.batch_norm_relu(x, each.norm) for x, each in zip(mixed, pointwise, strict=True)]
+        else:
+            x, pairs = ops.upsampled_cat(maps), zip(self.depthwise, self.pointwise, strict=True)
+            direct, dilated = self.direct(x, ops), [second(first(x, ops), ops) for first, second in pairs]
         return self.fuse(torch.cat([direct, *dilated], -1), ops, scale)
 
 

@@ -23,7 +23,9 @@ def emulated_library(tmp_path_factory):
     return emulation.build(tmp_path_factory.mktemp("csrc") / "libsegfast.so", "-shared", "-fPIC")
 
 
-@pytest.fixture(params=["pytorch", "pytorch-thin", "emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(
+    params=["pytorch", "pytorch-fft", "pytorch-thin", "emulated", pytest.param("cuda", marks=pytest.mark.gpu)]
+)
 def device(request, monkeypatch):
     """Each way that the ops can run. Emulated, the real launchers call the real CUDA source on the CPU."""
     if request.param == "emulated":
@@ -31,7 +33,10 @@ def device(request, monkeypatch):
         monkeypatch.setattr(backends, "library_obstacle", lambda device: None)
         monkeypatch.setattr(torch.cuda, "device", lambda device: contextlib.nullcontext())
         monkeypatch.setattr(torch.cuda, "current_stream", lambda: types.SimpleNamespace(cuda_stream=0))
+    elif request.param == "pytorch-fft":
+        monkeypatch.setattr(separable, "MAX_THIN_COLUMNS", 0)
     elif request.param == "pytorch-thin":
+        monkeypatch.setattr(separable, "ONEDNN_WORK", 2**12)
         monkeypatch.setattr(separable, "MIN_THIN_PIXELS", 0)
     elif request.param == "cuda":
         needs_kernel("amplitude swap")

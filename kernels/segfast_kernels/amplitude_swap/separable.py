@@ -1,31 +1,34 @@
 """The swap from PyTorch's own operators, for devices that csrc does not serve.
 
 Only the window's columns outlive the transform along the width, so the one along the height is cheap.
-For a small window on a CPU, the transform along the width is a thin product rather than an FFT.
+For a small window on a CPU, the transform along the width is a thin product, and only the change goes back.
 """
 
 import functools
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d
 
 from .. import autocast
+from ..products.matmul import HAS_ONEDNN, in_onednn
 from .arguments import ROUNDING, ZERO_OFF_AXES, ZERO_ON_AXES, as_dtype, new_amplitude, working_dtype
 
 MAX_THIN_COLUMNS = 20  # beyond this the products' rounding error overtakes an FFT's
-MIN_THIN_PIXELS = 2**18  # below this they cost more to start than they save
+MIN_THIN_PIXELS = 2**18  # below this they pay only for a window that is under a sixteenth of the width
+ONEDNN_WORK = 2**20  # multiplications: from here oneDNN runs the thin products several times faster than BLAS
 CPU_PART_PIXELS = 2**20
 
 
 def window_amplitude(images: Tensor, rows: int, columns: int) -> Tensor:
     images = images.to(working_dtype(images))
     height, width = images.shape[2:]
-    thin = _is_thin(images, columns + 1)
     amplitude = new_amplitude(images, rows, columns)
-    for part in [(slice(None),)] if thin else _parts(images):
-        half = _project(images[part], columns + 1) if thin else torch.fft.rfft(images[part])[..., : columns + 1]
+    if _is_thin(images, rows, columns):
+        return amplitude.copy_(_window(images, _bases(height, width, rows))[1])
+    for part in _parts(images):
+        half = torch.fft.rfft(images[part])[..., : columns + 1]
         magnitude = _power(_along_height(half)).sqrt_().div_(height * width).mT
         amplitude[part][..., :rows, :] = magnitude[..., height - rows :, :]
         amplitude[part][..., rows:, :] = magnitude[..., : rows + 1, :]
@@ -34,11 +37,8 @@ def window_amplitude(images: Tensor, rows: int, columns: int) -> Tensor:
 
 def swap_amplitude(source: Tensor, amplitude: Tensor) -> Tensor:
     images = source.to(working_dtype(source))
-    width, columns = images.shape[3], amplitude.shape[3]
-    if _is_thin(images, columns):
-        before = _project(images, columns)
-        change = before.div(-width).add_(_swap_columns(before, images, amplitude))
-        out = _per_row(torch.view_as_real(change).flatten(-2), _bases(width, columns)[1]).add_(images)
+    if _is_thin(images, amplitude.shape[2] // 2, amplitude.shape[3] - 1):
+        out = _swap_by_products(images, amplitude)
     elif len(parts := _parts(images)) == 1:
         out = _swap_by_fft(images, amplitude)
     else:
@@ -99,34 +99,58 @@ def _power(bins: Tensor) -> Tensor:
     return squares[..., 0] + squares[..., 1]
 
 
-def _is_thin(images: Tensor, columns: int) -> bool:
-    # A GPU would round these products to TF32.
-    suitable = images.is_cpu and images.dtype == torch.float32 and images.numel() >= MIN_THIN_PIXELS
-    return suitable and columns <= MAX_THIN_COLUMNS and 2 * columns <= images.shape[3]
+class _Bases(NamedTuple):
+    """Of a window's transform, for one size of image. Those along the width hold complex numbers as pairs."""
+
+    across: Tensor  # (2 · columns, width)
+    rows: Tensor  # the window's, among an FFT's
+    up: Tensor  # (height, rows)
+    back: Tensor  # (width, 2 · columns)
+    zero_limits: Tensor  # (rows, columns), as shares of a plane's norm
 
 
-def _project(images: Tensor, columns: int) -> Tensor:
-    """rfft(images)[..., :columns]."""
-    parts = _per_row(images, _bases(images.shape[3], columns)[0])
+def _is_thin(images: Tensor, rows: int, columns: int) -> bool:
+    # A GPU could round these products to TF32.
+    is_small = rows == columns < MAX_THIN_COLUMNS and 2 * rows < min(images.shape[2:])
+    pays = images.numel() >= MIN_THIN_PIXELS or 16 * columns < images.shape[3]
+    return is_small and pays and images.is_cpu and images.dtype == torch.float32 and images.numel() > 0
+
+
+def _swap_by_products(images: Tensor, amplitude: Tensor) -> Tensor:
+    bases = _bases(*images.shape[2:], amplitude.shape[3] - 1)
+    window, magnitude = _window(images, bases)
+    is_zero = magnitude <= torch.linalg.vector_norm(images, dim=(2, 3), keepdim=True) * bases.zero_limits
+    change = window.masked_fill(is_zero, 1).mul_(amplitude / magnitude.masked_fill_(is_zero, 1)).sub_(window)
+    return _per_row((bases.up @ change).view(torch.float32), bases.back).add_(images)
+
+
+def _window(images: Tensor, bases: _Bases) -> tuple[Tensor, Tensor]:
+    """The window's bins, per pixel, and their magnitudes: (batch, channels, rows, columns)."""
+    pairs = _per_row(images, bases.across)
     # A product adds a row's pixels in turn, and where they are alike its roundings all lean one way. `sum` cascades.
-    parts[..., 0] = images.sum(-1)
-    return torch.view_as_complex(parts.unflatten(-1, (-1, 2)))
+    torch.sum(images, 3, out=pairs[..., 0])
+    bins = torch.fft.fft(pairs.view(torch.complex64), dim=2, norm="forward").index_select(2, bases.rows)
+    bins /= images.shape[3]
+    return bins, torch.linalg.vector_norm(torch.view_as_real(bins), dim=4)
 
 
 def _per_row(rows: Tensor, matrix: Tensor) -> Tensor:
-    """rows @ matrix.T as a 1×1 convolution: oneDNN runs these shapes several times faster than BLAS."""
-    channels_last = rows.reshape(1, -1, 1, rows.shape[-1]).permute(0, 3, 1, 2)
+    is_large = HAS_ONEDNN and rows.numel() * len(matrix) >= ONEDNN_WORK
     with autocast.suspended(rows.device):
-        product = conv2d(channels_last, matrix[:, :, None, None])
-    return product.permute(0, 2, 3, 1).contiguous().view(*rows.shape[:-1], -1)
+        return in_onednn(rows, matrix) if is_large else torch.nn.functional.linear(rows, matrix)
 
 
 @functools.lru_cache(maxsize=32)
-def _bases(width: int, columns: int) -> tuple[Tensor, Tensor]:
-    """The first columns of rfft, (2·columns, width), and of irfft, (width, 2·columns), as real matrices."""
-    turns = torch.arange(columns, device="cpu")[:, None] * torch.arange(width, device="cpu") % width
-    angle = turns.double() * (-2 * math.pi / width)
-    roots = torch.stack([angle.cos(), angle.sin()], 1).flatten(0, 1)
-    inverse = 2 * roots.T  # each column stands for its mirror too,
-    inverse[:, 0] = 1  # but for the constant one
-    return roots.float(), inverse.float().contiguous()
+def _bases(height: int, width: int, radius: int) -> _Bases:
+    def roots(lowest: int, length: int) -> Tensor:
+        turns = torch.arange(lowest, radius + 1, device="cpu")[:, None] * torch.arange(length, device="cpu") % length
+        return torch.exp(turns.double() * (-2j * math.pi / length))
+
+    down, across = roots(-radius, height), torch.view_as_real(roots(0, width)).mT.flatten(0, 1)
+    back = 2 * across.T  # each column stands for its mirror too,
+    back[:, 0] = 1  # but for the constant one
+    limits = torch.full((2 * radius + 1, radius + 1), ZERO_OFF_AXES, device="cpu")
+    limits[radius], limits[:, 0] = ZERO_ON_AXES, ZERO_ON_AXES
+    limits *= ROUNDING[torch.float32] / math.sqrt(height * width)
+    rows = torch.arange(-radius, radius + 1, device="cpu") % height
+    return _Bases(across.float(), rows, down.mH.contiguous().to(torch.complex64), back.float().contiguous(), limits)

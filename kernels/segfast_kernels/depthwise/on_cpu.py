@@ -24,12 +24,16 @@ def depthwise_norm_relu(x: Tensor, weight: Tensor, dilation: int, norm: nn.Batch
     parts, outs = zip(x.split(step, -1), *(each.split(step) for each in by_channel), strict=True), []
     with autocast.suspended(x.device):
         for maps, taps, mean, variance, gain, bias in parts:
-            planes = _Convolve.apply(maps, taps, dilation).permute(0, 3, 1, 2)
+            planes = convolve(maps, taps, dilation).permute(0, 3, 1, 2)
             planes = batch_norm(planes, mean, variance, gain, bias, norm.training, norm.momentum, norm.eps)
             outs.append(planes.relu_().permute(0, 2, 3, 1))
     if norm.training and norm.num_batches_tracked is not None:
         norm.num_batches_tracked += 1
     return torch.cat(outs, -1) if len(outs) > 1 else outs[0]
+
+
+def convolve(x: Tensor, weight: Tensor, dilation: int) -> Tensor:
+    return _Convolve.apply(x, weight, dilation)
 
 
 def _forward(x: Tensor, weight: Tensor, dilation: int) -> Tensor:

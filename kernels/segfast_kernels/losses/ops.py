@@ -63,6 +63,10 @@ def _fits(logits: Tensor, at: Tensor | Sequence[int], *_: object) -> bool:
     return max(height * width, logits.shape[1] * logits.shape[2] * logits.shape[3]) <= MAX_ITEM
 
 
+def _suits_bands(logits: Tensor, planes: Tensor, *_: object) -> bool:
+    return operators.is_eager() and logits.is_cpu and planes.numel() * logits.shape[1] > banded.CPU_BAND
+
+
 def _cross_entropy_in_triton(logits: Tensor, labels: Tensor, weight: Tensor | None, ignore_index: int) -> Tensor:
     return operators.apply(_Loss, logits, labels, weight, labels.shape[1:], ignore_index)
 
@@ -71,8 +75,16 @@ def _entropy_in_triton(logits: Tensor, weight: Tensor) -> Tensor:
     return operators.apply(_Loss, logits, None, weight, weight.shape[1:], 0)
 
 
-_cross_entropy = Op(reference.upsampled_cross_entropy, Backend(_cross_entropy_in_triton, ("losses",), _fits))
-_entropy = Op(reference.upsampled_entropy, Backend(_entropy_in_triton, ("losses",), _fits))
+_cross_entropy = Op(
+    reference.upsampled_cross_entropy,
+    Backend(_cross_entropy_in_triton, ("losses",), _fits),
+    Backend(banded.loss, suits=_suits_bands),
+)
+_entropy = Op(
+    reference.upsampled_entropy,
+    Backend(_entropy_in_triton, ("losses",), _fits),
+    Backend(lambda logits, weight: banded.loss(logits, None, weight, 0), suits=_suits_bands),
+)
 _confidence = Op(
     reference.upsampled_confidence,
     Backend(lambda logits, size: _best(logits, size, True), ("losses",), _fits),

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from .. import backends, deferral, operators
 from ..dispatch import Backend, Op
-from . import reference
+from . import reference, winograd
+from .matmul import prefers_onednn, summed_over_rows, times_transposed
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -34,8 +35,15 @@ def split_bias(x: Tensor, bias: Tensor) -> tuple[Tensor | None, Tensor | None]:
 
 def _defers(x: Tensor, weight: Tensor, *_: object) -> bool:
     learns = torch.is_grad_enabled() and weight.requires_grad and x.dtype == weight.dtype
-    is_plain = not (torch.compiler.is_compiling() or torch._C._is_any_autocast_enabled())
-    return learns and is_plain and backends.triton_obstacle(x.device) is None
+    return learns and operators.is_eager() and backends.triton_obstacle(x.device) is None
+
+
+def _suits_onednn(x: Tensor, weight: Tensor, _: object) -> bool:
+    return operators.is_eager() and prefers_onednn(x, weight)
+
+
+def _suits_winograd(*arguments: Any) -> bool:
+    return operators.is_eager() and winograd.suits(*arguments)
 
 
 class _Linear(torch.autograd.Function):
@@ -43,18 +51,18 @@ class _Linear(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
         ctx.parameters = weight, bias
-        return reference.linear(x, weight, bias)
+        return times_transposed(x, weight.flatten(1), None if bias is None else bias.to(weight.dtype))
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
-        has_bias = ctx.needs_input_grad[2]
+        wants_x, wants_weight, has_bias = ctx.needs_input_grad
 
         def compute() -> deferral.Gradients:
-            rows = d_out.reshape(-1, d_out.shape[-1])
-            return (rows.T @ x.reshape(-1, x.shape[-1])).view(weight.shape), rows.sum(0) if has_bias else None
+            d_weight = summed_over_rows(d_out, x).view(weight.shape) if wants_weight else None
+            return d_weight, d_out.reshape(-1, len(weight)).sum(0) if has_bias else None
 
-        d_x = d_out @ weight.flatten(1) if ctx.needs_input_grad[0] else None
+        d_x = times_transposed(d_out, weight.flatten(1).T) if wants_x else None
         return d_x, *deferral.gradients_of(ctx.parameters, compute, x, d_out)
 
 
@@ -76,8 +84,16 @@ class _Convolution(torch.autograd.Function):
         return operators.wanted(ctx, d_x, *d_parameters, None, None)
 
 
-_linear = Op(reference.linear, Backend(_Linear.apply, suits=_defers))
-_convolution = Op(reference.convolution, Backend(_Convolution.apply, suits=_defers))
+_linear = Op(
+    reference.linear,
+    Backend(_Linear.apply, suits=_defers),
+    Backend(partial(operators.apply, _Linear), suits=_suits_onednn),
+)
+_convolution = Op(
+    reference.convolution,
+    Backend(_Convolution.apply, suits=_defers),
+    Backend(winograd.convolution, suits=_suits_winograd),
+)
 _split_bias = Op(
     reference.split_bias, Backend(lambda x, bias: (None, bias), suits=lambda x, _: backends.runs("layer norm", x))
 )

@@ -17,17 +17,17 @@ from . import reference
 
 def upsampled_sum(maps: Sequence[Tensor]) -> Tensor:
     """Their sum, in one pass."""
-    _check(maps, concatenate=False)
+    check_stages(maps, concatenate=False)
     return _upsampled_sum(maps)
 
 
 def upsampled_cat(maps: Sequence[Tensor]) -> Tensor:
     """Their channels side by side, each written straight into its place."""
-    _check(maps, concatenate=True)
+    check_stages(maps, concatenate=True)
     return _upsampled_cat(maps)
 
 
-def _check(maps: Sequence[Tensor], concatenate: bool) -> None:
+def check_stages(maps: Sequence[Tensor], concatenate: bool) -> None:
     for index, each in enumerate(maps):
         name = f"maps[{index}]"
         check_maps(name, each)

@@ -1,0 +1,95 @@
+"""The forms that a CPU takes at large sizes, here made to serve small ones, against the plain definitions."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import segfast_kernels as sk
+from segfast_kernels.depthwise import separable
+from segfast_kernels.dispatch import OPS
+from segfast_kernels.losses import banded
+from segfast_kernels.products import matmul, winograd
+from tests.kernels.test_fused_layers import CALLS, Call, batch_norm, check, copied, leaf, outcome
+from tests.support.numerics import rms
+
+SHAPES = st.tuples(st.integers(1, 2), st.integers(4, 11), st.integers(4, 11))
+
+
+@pytest.fixture(autouse=True)
+def _at_any_size(monkeypatch):
+    limits = {
+        matmul: {"LEAST_WORK": 1, "_PREFERS_ONEDNN": matmul.HAS_ONEDNN},
+        winograd: {"LEAST_CHANNELS": 1, "LEAST_PIXELS": 1, "BLOCK": 5},
+        separable: {"LEAST_PIXELS": 1, "BLOCK": 5},
+        banded: {"CPU_BAND": 300},
+    }
+    for module, values in limits.items():
+        for name, value in values.items():
+            monkeypatch.setattr(module, name, value)
+
+
+def assert_near_float64(call, roundings):
+    op = OPS[call.name]
+    assert op.choose((*call.arguments, *call.options.values())).suits, "a general form was chosen"
+    plain = getattr(sk.reference, call.name)
+    for found, exact in zip(
+        outcome(getattr(sk, call.name), call, "cpu"), outcome(plain, call, "cpu", True), strict=True
+    ):
+        assert found.shape == exact.shape
+        assert rms(found - exact) <= roundings * torch.finfo(torch.float32).eps * max(rms(exact), 1e-3)
+
+
+@given(SHAPES, st.integers(1, 12), st.integers(1, 12), st.booleans(), st.sampled_from([(), (1, 1)]))
+def test_a_linear_layer_in_onednn(shape, inputs, outputs, has_bias, window):
+    torch.manual_seed(inputs)
+    weight, bias = leaf(outputs, inputs, *window), leaf(outputs) if has_bias else None
+    assert_near_float64(Call("linear", (leaf(*shape, inputs), weight, bias)), roundings=32)
+
+
+@given(SHAPES, st.integers(1, 12), st.integers(1, 12))
+def test_winograds_convolution(shape, inputs, outputs):
+    torch.manual_seed(inputs)
+    arguments = leaf(*shape, inputs), leaf(outputs, inputs, 3, 3), leaf(outputs), 1, 1
+    assert_near_float64(Call("convolution", arguments), roundings=32)
+
+
+def separable_branches(dtype, shape, training=True):
+    maps = [leaf(shape[0], *size, width, dtype=dtype) for size, width in ((shape[1:], 7), ((3, 2), 4))]
+    weights, mixers = [leaf(11, 1, 3, 3) for _ in range(2)], [leaf(6, 11, 1, 1, dtype=dtype) for _ in range(2)]
+    return Call("separable_branches", (maps, weights, (1, 3), [batch_norm(11, training) for _ in range(2)], mixers))
+
+
+@given(SHAPES, st.booleans())
+def test_separable_branches_in_blocks(shape, training):
+    torch.manual_seed(sum(shape))
+    assert_near_float64(separable_branches(torch.float32, shape, training), roundings=32)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_they_and_the_banded_losses_are_as_accurate_as_plain(dtype):
+    check(separable_branches(dtype, (2, 12, 13)), "cpu")
+    for name in ("upsampled_cross_entropy", "upsampled_entropy"):
+        check(CALLS[name](dtype), "cpu")
+        check(CALLS[name](torch.float16, std=300), "cpu")
+
+
+@given(SHAPES, st.integers(2, 9), st.tuples(st.integers(13, 30), st.integers(13, 30)))
+def test_losses_in_bands(shape, classes, size):
+    torch.manual_seed(classes)
+    for name in ("upsampled_cross_entropy", "upsampled_entropy"):
+        assert_near_float64(CALLS[name](torch.float32, shape, classes, size), roundings=32)
+
+
+def test_a_second_derivative_is_right_or_refused():
+    x, weight = leaf(2, 4, 4, 3), leaf(3, 3, 3, 3)
+
+    def second_derivative(ops):
+        (d_x,) = torch.autograd.grad(ops.linear(x, weight[..., 0, 0]).square().sum(), x, create_graph=True)
+        return torch.autograd.grad(d_x.square().sum(), weight)
+
+    torch.testing.assert_close(second_derivative(sk), second_derivative(sk.reference))
+    for call in (Call("convolution", (x, weight, None, 1, 1)), CALLS["upsampled_entropy"](torch.float32)):
+        arguments, _ = copied(call, "cpu")
+        with pytest.raises(NotImplementedError, match="second derivative"):
+            torch.autograd.grad(getattr(sk, call.name)(*arguments).sum(), arguments[0], create_graph=True)
