@@ -50,12 +50,16 @@ def choose_order(
 
 
 def choose_kernels(stepper: Stepper, sampling: SamplingConfig, ranks: Ranks, kept: Choices) -> Choices:
-    """What ran in PyTorch before stays there, unless that was only for want of a GPU. The rest is checked."""
-    for name, path in kept.get("paths", {}).items():
+    """What ran in PyTorch before stays there, unless that was only for want of a GPU.
+
+    The rest is checked. Only a run that has used no kernel yet races them, since a timing must not change its path.
+    """
+    earlier = kept.get("paths", {})
+    for name, path in earlier.items():
         if path not in (FUSED, IN_PYTORCH + backends.NOT_NVIDIA):
             backends.withheld[name] = path.removeprefix(IN_PYTORCH)
     device = stepper.runtime.device
-    found = check_step(stepper, sampling.batch_size, sampling.crop, ranks)
+    found = check_step(stepper, sampling.batch_size, sampling.crop, ranks, may_race=FUSED not in earlier.values())
     self_check.report_obstacles(device, already_told=found.failures | found.outpaced)
     paths = {name: IN_PYTORCH + reason if reason else FUSED for name, reason in self_check.paths(device).items()}
     return {"paths": paths, "speedups": kept.get("speedups", {}) | found.speedups}

@@ -2,16 +2,19 @@
 
 import hashlib
 import os
+import textwrap
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from ..errors import SegfastError
 from ..files import DIGEST_LENGTH, file_digest
 from ..models.weights import sources
 from ..options import parsed, path, spelled
-from .recipes import OPTIONS
+from .recipes import COMMON_OPTIONS, OPTIONS
 
 FORMAT, VERSION = "segfast-run", 2
 FRAMES_FORMAT = "segfast-frames"  # part of a run, with the same version
@@ -23,6 +26,7 @@ MAY_CHANGE = (
 MAY_DIFFER_BETWEEN_RANKS = ("device", "workers", "cache")
 DATA = ("source", "target", "classes")  # compared by what they hold, wherever they lie
 FILES = ("init", "style")  # likewise, while they exist
+DERIVED = ("scaling", "rare_class_share", "head_lr_factor", "layer_decay", "warm_up")  # and every method's options
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,15 @@ class Record:
 
     def as_json(self) -> dict[str, Any]:
         return {"format": FORMAT, "version": VERSION, **asdict(self), "options": as_text(self.options)}
+
+    def as_settings(self) -> str:
+        """A settings file. Values that followed from others are comments, so they follow again when those change."""
+        lines = []
+        for name, value in as_text(self.options).items():
+            is_derived = self.given and name not in self.given and (name in DERIVED or name not in COMMON_OPTIONS)
+            text = "" if value is None else yaml.safe_dump({name: value}, allow_unicode=True)
+            lines.append(textwrap.indent(text, "# ") if is_derived else text)
+        return "".join(lines)
 
     def decided(self) -> dict[str, Any]:
         """What the run decided for itself. What its user decided, they must say again."""

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import yaml
 
 from ..errors import SegfastError
 from ..files import clear_scratch, read_text, replacing
@@ -106,8 +105,7 @@ class RunFolder:
         self.write_json(self.frames, {"format": record.FRAMES_FORMAT, **frames})
         self.write_json(self.record, run.as_json())
         with self.writing(self.settings) as partial:
-            values = {name: value for name, value in record.as_text(run.options).items() if value is not None}
-            partial.write_text(yaml.safe_dump(values, sort_keys=False, allow_unicode=True), "utf-8")
+            partial.write_text(run.as_settings(), "utf-8")
         for result in (self.overlays, self.curves, self.scores) if will_train else ():
             result.unlink(missing_ok=True)
 

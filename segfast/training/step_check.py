@@ -12,14 +12,15 @@ from .distributed import Ranks
 from .stepper import Stepper
 
 
-def check_step(stepper: Stepper, batch_size: int, crop: int, ranks: Ranks) -> Findings:
+def check_step(stepper: Stepper, batch_size: int, crop: int, ranks: Ranks, may_race: bool = True) -> Findings:
     """What fails on any rank is withheld on all. The training state is left as it was."""
     method, where = stepper.method, stepper.runtime
     if not any(ranks.gathered(self_check.is_needed(where.device))):
         return Findings()
     parts = method.student.config, {name: each.shape for name, each in method.named_buffers() if "norm" not in name}
-    job = type(method).__name__, method.branches, method.lean, batch_size, crop, where.precision, ranks.count
+    job = type(method).__name__, method.branches, method.lean, batch_size, crop, where.precision, ranks.count, may_race
     verdict = Verdict(repr((*job, torch.are_deterministic_algorithms_enabled(), *parts)), where.device)
+    verdict.races &= may_race
 
     def agree() -> None:
         for findings in ranks.gathered(verdict.findings):

@@ -117,6 +117,14 @@ def test_an_option_that_nothing_reads_is_an_error(tmp_path, data, options, messa
     assert not (tmp_path / "run").exists()
 
 
+def test_a_runs_settings_serve_for_a_longer_run_and_another_recipe(tmp_path, data):
+    settings = train(**data, out=tmp_path / "run", steps=1, confidence=0.968) / "settings.yaml"
+    longer = trainer_for(config=settings, out=tmp_path / "longer", steps=40_000, recipe="mic")
+    assert (longer.optimiser.warm_up, longer.method.config.teacher_rate) == (1500, 0.001)
+    assert longer.method.masking.mask_ratio == 0.7
+    assert trainer_for(config=settings, out=tmp_path / "baseline", recipe="supervised").sampling.rare_class_share == 0
+
+
 def test_a_target_that_exists_may_go_unused(tmp_path, capsys, data):
     train(recipe="supervised", **data, out=tmp_path / "run", steps=1)
     assert capsys.readouterr().err.count("--target is unused") == 1
