@@ -10,6 +10,8 @@ from torch.nn.functional import scaled_dot_product_attention
 
 import segfast_kernels as sk
 from benchmarks.sizes import ON_GPU
+from segfast_kernels.products.matmul import prefers_onednn
+from segfast_kernels.products.ops import _Linear
 from segfast_kernels.reference import *  # noqa: F403
 
 attention = scaled_dot_product_attention
@@ -19,6 +21,11 @@ if ON_GPU:
     from_sm_80 = SDPA_BACKENDS | {"sdpa cudnn": SDPBackend.CUDNN_ATTENTION}
     SDPA_BACKENDS = from_sm_80 if torch.cuda.get_device_capability() >= (8, 0) else {}
     SDPA_BACKENDS |= {"sdpa efficient": SDPBackend.EFFICIENT_ATTENTION}
+
+
+def linear(x, weight, bias=None):
+    """In oneDNN where that is quicker than MKL, as in segfast. It changes no maths, so the rivals have it too."""
+    return (_Linear.apply if prefers_onednn(x, weight) else sk.reference.linear)(x, weight, bias)
 
 
 def attending(form):

@@ -11,7 +11,7 @@ from benchmarks.parts import Part
 ROOT = Path(__file__).parents[1]
 TILE_TABLE = ROOT / "kernels/segfast_kernels/tile_table.py"
 GPU_MINUTES = 8.8
-CPU_MINUTES = {"report": 25, "slow": 20, "wide": 45, "tiles": 5}
+CPU_MINUTES = {"report": 25, "slow": 60, "wide": 45, "tiles": 5}
 CPU_PATIENCE = 8  # the limits below are a GPU's
 # setup.py succeeds without the library. That is a failure only where there is an nvcc.
 BUILD = """
@@ -52,12 +52,16 @@ def parts_of(suite, on_gpu, rehearsal_folder=None):
             part("counts", 60, "counts", shards=shards),
         ]
     elif suite == "slow":
-        preparing = [build, compiling(260, "steps inference ops amplitude_swap", "tuned or compiled")]
+        preparing = [
+            build,
+            compiling(260, "steps inference ops amplitude_swap", "(tuned or compiled) and not one_core"),
+        ]
         timed = [
-            part("tuned steps", 240, "steps"),
+            part("tuned steps", 240, "steps", "not one_core"),
             part("compiled ops", 90, "ops amplitude_swap"),
             part("compiled inference", 120, "inference"),
             part("ONNX", 90, "export"),
+            *[part("one core", 300, "steps", "one_core")] * (not on_gpu),
         ]
     elif suite == "wide":
         preparing = [build, compiling(50, "ops", "segfast")]

@@ -189,6 +189,7 @@ RENDERERS = {
     **{table: _plainly(table) for table in ("tuned-steps", "peer-steps", "inference", "commands", "loader", "help")},
     **{table: _plainly(table) for table in ("compiled-ops", "compiled-amplitude", "compiled-inference")},
     **{table: _plainly(table) for table in ("wide-amplitude", "wide-commands", "export")},
+    "one-core": _plainly("one-core", **PEAK, **PLAINS_PEAK),
     "wide-training": _plainly("wide-training", **PEAK, **PLAINS_PEAK),
     "wide-inference": _plainly("wide-inference", **PEAK),
     "start": _plainly("start", **START),

@@ -1,5 +1,6 @@
 """Whole training steps, from a batch on the host to updated weights."""
 
+import time
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +15,7 @@ import segfast_kernels as sk
 from benchmarks import peers, tuned
 from benchmarks.recipes import METHODS, SELF_TRAINING, method_and_batch
 from benchmarks.results import OURS
-from benchmarks.sizes import DEVICE, FUSED, ON_GPU, TINY, Job, sized
+from benchmarks.sizes import DEVICE, FUSED, ON_GPU, TINY, Job, sized, unless_rehearsing
 from segfast.methods.samples import sample_batch
 from segfast.methods.supervised import Supervised
 from segfast.models.heads import Head
@@ -46,6 +47,7 @@ class Way:
     graph: bool = ON_GPU
     fold: bool = True
     withheld: tuple = ()
+    compiles: bool = False
 
 
 PLAIN = Way(fused=False, graph=False, fold=False)
@@ -54,7 +56,13 @@ WAYS = {
     f"{OURS}, lean": Way(lean=True),
     "plain": replace(PLAIN, precision="fp32"),
     "plain, equal precision": PLAIN,
-    "tuned PyTorch": replace(PLAIN, model=tuned.OnRivals, graph=ON_GPU),
+    "tuned PyTorch": replace(PLAIN, model=tuned.OnRivals, graph=ON_GPU, compiles=True),
+}
+IN_FP32 = {
+    OURS: Way(),
+    "plain": PLAIN,
+    "tuned, eager": replace(PLAIN, model=tuned.OnRivals),
+    "tuned PyTorch": WAYS["tuned PyTorch"],
 }
 
 
@@ -77,7 +85,7 @@ def pinned(batch):
     return {name: value.pin_memory() if ON_GPU else value for name, value in batch.items()}
 
 
-def time_step(measure, agree, table, recipe, job, contender, way):
+def time_step(measure, agree, table, recipe, job, contender, way, once=False):
     method, batch = method_and_batch(recipe, job.encoder, job.height, way.fused, model=way.model, device=DEVICE)
     method.lean, batch = way.lean, pinned(batch)
     for head in (module for module in method.modules() if isinstance(module, Head)):
@@ -86,11 +94,11 @@ def time_step(measure, agree, table, recipe, job, contender, way):
     stepper.captures &= way.graph
     with (
         mock.patch.dict(backends.withheld, dict.fromkeys(way.withheld, "it is the next technique")),
-        tuned.tuning(stepper, job) if way.model is tuned.OnRivals else nullcontext(),
+        tuned.tuning(stepper, job) if way.compiles else nullcontext(),
     ):
         loss, gradient = stepper(STEP, batch)["loss"].item(), stepper.optimiser.gradients.values.norm().item()
         case = f"{recipe}, {job.encoder}, crop {job.height}"
-        measure(table, case, contender, partial(stepper, STEP, batch), loss=loss, gradient_norm=gradient)
+        measure(table, case, contender, partial(stepper, STEP, batch), once=once, loss=loss, gradient_norm=gradient)
     stepper.check_finite(STEP)
     assert (stepper.graph is not None) == way.graph
     agree((table, case, "loss"), loss, TOLERANCE)
@@ -122,6 +130,27 @@ def test_technique(measure, agree, contender):
 @pytest.mark.parametrize("recipe", sized(sorted(METHODS, key="memcdt".__ne__), ["memcdt"], METHODS))
 def test_against_the_compiler(measure, agree, recipe, contender):
     time_step(measure, agree, "tuned-steps", recipe, JOB, contender, WAYS[contender])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(ON_GPU, reason="for a CPU")
+@pytest.mark.benchmark(timer=time.process_time)
+@pytest.mark.parametrize(
+    ("encoder", "recipe", "contender"),
+    [
+        (encoder, recipe, contender)
+        for encoder in unless_rehearsing(["mit_b0", "mit_b2", "mit_b5"], ["mit_tiny"])
+        for recipe in METHODS
+        for contender in IN_FP32
+        if encoder != "mit_b5" or recipe in SELF_TRAINING
+    ],
+)
+def test_on_one_core(measure, agree, request, encoder, recipe, contender):
+    """In fp32, and by the process's own CPU time, which other work on the machine hardly moves."""
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)
+    job, way = replace(JOB, encoder=encoder), replace(IN_FP32[contender], precision="fp32")
+    time_step(measure, agree, "one-core", recipe, job, contender, way, once=encoder != JOB.encoder)
 
 
 @pytest.mark.wide
