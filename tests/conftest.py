@@ -77,6 +77,6 @@ def kernel_device(monkeypatch):
 
         return poisoned
 
-    for name in ("new_empty", "new_empty_strided"):
-        monkeypatch.setattr(torch.Tensor, name, poisoning(getattr(torch.Tensor, name)))
+    for owner, name in ((torch.Tensor, "new_empty"), (torch.Tensor, "new_empty_strided"), (torch, "empty_like")):
+        monkeypatch.setattr(owner, name, poisoning(getattr(owner, name)))
     return torch.device("cuda" if HAS_GPU else "cpu")

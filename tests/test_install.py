@@ -7,7 +7,6 @@ import subprocess
 import sysconfig
 
 import pytest
-import torch
 
 from segfast_kernels import backends
 from tests.support.builders import own_folder
@@ -80,7 +79,7 @@ def test_why_a_gpu_falls_back(monkeypatch, tmp_path, machine, major, reason):
     for name, value in (machine | {"LIBRARY_PATH": tmp_path / "absent.so"}).items():
         monkeypatch.setattr(backends, name, value)
     monkeypatch.setattr(backends, "library_obstacle", backends.library_obstacle.__wrapped__)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: type("Card", (), {"major": major}))
+    monkeypatch.setattr(backends, "_capability", lambda _: (major, 0))
     found = backends.fallbacks("cuda")
     assert reason in found["attention"]
     assert "nvcc" in found["amplitude swap"]

@@ -1,7 +1,5 @@
 """Checks that ops share. A kernel trusts shapes and devices, so a mistake has to stop here."""
 
-from collections.abc import Sequence
-
 from torch import Tensor
 
 
@@ -12,10 +10,13 @@ def check_maps(name: str, maps: Tensor, layout: str = "(batch, height, width, ch
         raise TypeError(f"{name} must be floating point, but is {maps.dtype}")
 
 
-def check_beside(first: Tensor, shape: Sequence[int], **others: Tensor | None) -> None:
+def check_beside(first: Tensor, shape: tuple[int, ...], **others: Tensor | None) -> None:
     """Each of `others` has `shape`, and is on `first`'s device."""
+    device = first.device
     for name, other in others.items():
-        if other is not None and other.shape != tuple(shape):
+        if other is None:
+            continue
+        if other.shape != shape:
             raise ValueError(f"{name} must be {tuple(shape)}, but is {tuple(other.shape)}")
-        if other is not None and other.device != first.device:
+        if other.device != device:
             raise ValueError(f"{name} is on {other.device}, but the first argument is on {first.device}")

@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 def _active(device: torch.device) -> bool:
-    return device.type != "meta" and torch.is_autocast_enabled(device.type)
+    return torch._C._is_any_autocast_enabled() and device.type != "meta" and torch.is_autocast_enabled(device.type)
 
 
 def operand_dtype(tensor: Tensor) -> torch.dtype:

@@ -5,12 +5,15 @@ import functools
 import importlib.util
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 LIBRARY_PATH = Path(__file__).with_name("libsegfast.so")
 
@@ -27,6 +30,12 @@ TRITON_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 CUDA_DTYPES = (*TRITON_DTYPES, torch.uint8)  # in the order of csrc's Dtype
 
 withheld: dict[str, str] = {}  # ops that this process runs in PyTorch whatever the device, each with the reason
+
+
+def _constant_when_compiled(function: F) -> F:
+    """torch.compiler.assume_constant_result, without its slow import. The compiler cannot trace ctypes or a cache."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
 
 
 def fallbacks(device: torch.device | str) -> dict[str, str]:
@@ -57,19 +66,26 @@ def runs_triton(kernel: str, tensor: Tensor) -> bool:
     return usable and tensor.dtype in TRITON_DTYPES and tensor.numel() > 0
 
 
+@_constant_when_compiled
 def _runs_cuda(kernel: str, device: torch.device, dtype: torch.dtype) -> bool:
     return kernel not in withheld and dtype in CUDA_DTYPES and library_obstacle(device) is None
 
 
-# torch.compile cannot trace ctypes. This is torch.compiler.assume_constant_result, without its slow import.
-_runs_cuda._dynamo_marked_constant = True  # type: ignore[attr-defined]
+@_constant_when_compiled
+def _capability(device: torch.device) -> tuple[int, int]:
+    return _remembered_capability(device)
+
+
+@functools.cache
+def _remembered_capability(device: torch.device) -> tuple[int, int]:
+    return torch.cuda.get_device_capability(device)
 
 
 def architecture(device: torch.device) -> str:
     """The device's name in the table of tiles."""
     if _INTERPRETED:
         return "interpreter"
-    return "sm_{}{}".format(*torch.cuda.get_device_capability(device)) if device.type == "cuda" else "default"
+    return "sm_{}{}".format(*_capability(device)) if device.type == "cuda" else "default"
 
 
 def triton_obstacle(device: torch.device) -> str | None:
@@ -81,7 +97,7 @@ def triton_obstacle(device: torch.device) -> str | None:
         return None
     if not _HAS_C_COMPILER:
         return "Triton needs a C compiler, and there is none"
-    if torch.cuda.get_device_properties(device).major < 8:
+    if _capability(device)[0] < 8:
         return "Triton uses no tensor cores before sm_80"
     return None
 

@@ -37,6 +37,22 @@ def test_every_launch_for_an_h100_passes_the_real_launcher_and_is_lean(tmp_path)
             assert kernel["loop_instructions"] <= 45 * kernel["loop_elements"], kernel
 
 
+REPEATS = """
+import torch, segfast_kernels as sk
+from segfast_kernels import launching
+from tests.support import dry_launch
+values, vector = torch.empty(200), torch.empty(64)
+with dry_launch.as_on_an_h100():
+    for start in (0, 0, 4, 1, 0):
+        sk.layer_norm(values[start : start + 128].view(2, 64), vector, vector)
+print(dry_launch.launch_count(), len(launching.repeated))
+"""
+
+
+def test_a_repeated_launch_reuses_its_build_unless_the_alignment_differs(tmp_path):
+    assert run_python("-c", REPEATS, **dry_launch.environment(tmp_path)).split() == ["5", "2"]
+
+
 @given(st.sampled_from([32, 64, 96, 128, 160, 256, 320, 384, 512, 768, 1024]), st.integers(1, 10**6))
 def test_layer_norm_masks_no_lane_at_a_models_widths_and_takes_one_wave(width, rows):
     programs, constants = tiling("layer_norm_backward", empty(rows, width, device="meta"))

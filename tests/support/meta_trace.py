@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
-from segfast_kernels import backends
+from segfast_kernels import backends, launching
 
 aten = torch.ops.aten
 FREE = {aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten.new_empty_strided, aten._unsafe_view}
@@ -92,6 +92,7 @@ def traced(compiles=False):
             stack.enter_context(mock.patch.object(kind, "run", noting(kind.run)))
         stack.enter_context(mock.patch.object(backends, "triton_obstacle", return_value=None))
         stack.enter_context(mock.patch.object(backends, "_INTERPRETED", False))
+        stack.enter_context(mock.patch.object(launching, "repeated", {}))
         yield stack.enter_context(trace)
 
 

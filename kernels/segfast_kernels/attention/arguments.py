@@ -23,11 +23,12 @@ def cross_operands(q: Tensor, k_source: Tensor, v_source: Tensor, q_cross: Tenso
 
 def _keys_and_values(q: Tensor, k_name: str, k: Tensor, v_name: str, v: Tensor) -> tuple[Tensor, Tensor]:
     k, v = _operand(k_name, k, like=q), _operand(v_name, v, like=q)
-    if k.shape[:2] != q.shape[:2] or k.shape[3] != q.shape[3]:
+    (batch, heads, _, dim), shape = q.shape, k.shape
+    if shape != (batch, heads, shape[2], dim):
         raise ValueError(f"{k_name} must match q {tuple(q.shape)} in batch, heads and dim, but is {tuple(k.shape)}")
-    if k.shape[2] == 0:
+    if shape[2] == 0:
         raise ValueError(f"{k_name} must hold at least one key, but is {tuple(k.shape)}")
-    if v.shape != k.shape:
+    if v.shape != shape:
         raise ValueError(f"{v_name} must have {k_name}'s shape {tuple(k.shape)}, but has {tuple(v.shape)}")
     return k, v
 

@@ -99,10 +99,10 @@ def _token_major_like(q: Tensor, batch: int) -> Tensor:
     return q.new_empty_strided((batch, heads, tokens, dim), (tokens * heads * dim, dim, heads * dim, 1))
 
 
-def _new_outputs(q: Tensor, k: Tensor, v: Tensor, q_cross: Tensor | None, *_: object) -> tuple[Tensor, Tensor, Tensor]:
-    out = _token_major_like(q, q.shape[0])
+def _new_outputs(q: Tensor, k: Tensor, v: Tensor, q_cross: Tensor | None, *rest: Any) -> tuple[Tensor, Tensor, Tensor]:
+    batch, heads, queries, _ = q.shape
     self_term = _token_major_like(q, 0 if q_cross is None else q_cross.shape[0])
-    return out, self_term, q.new_empty(q.shape[:3], dtype=torch.float32)
+    return _token_major_like(q, batch), self_term, q.new_empty(batch, heads, queries, dtype=torch.float32)
 
 
 def _new_gradients(q: Tensor, k: Tensor, *_: object) -> tuple[Tensor, Tensor]:

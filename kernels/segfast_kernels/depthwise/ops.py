@@ -39,7 +39,7 @@ def depthwise_norm_relu(x: Tensor, weight: Tensor, dilation: int, norm: nn.Batch
 def _operand(x: Tensor, weight: Tensor) -> Tensor:
     check_maps("x", x)
     check_beside(x, (x.shape[-1], 1, 3, 3), weight=weight)
-    return x.to(autocast.operand_dtype(x))
+    return x if (dtype := autocast.operand_dtype(x)) == x.dtype else x.to(dtype)
 
 
 def _fits(x: Tensor, *_: object) -> bool:
@@ -79,12 +79,12 @@ _depthwise_norm_relu = Op(
 
 def _new_outputs(x: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
     parts = tiling("depthwise_forward", x)[1] if rest[-1] else 0
-    return x.new_empty(x.shape), x.new_empty(parts, 2, x.shape[-1], dtype=torch.float64)
+    return torch.empty_like(x), x.new_empty(parts, 2, x.shape[-1], dtype=torch.float64)
 
 
 def _new_gradients(x: Tensor, *_: object) -> tuple[Tensor, Tensor]:
     parts = tiling("depthwise_backward", x)[1]
-    return x.new_empty(x.shape), x.new_empty(parts, 11 * x.shape[-1], dtype=torch.float32)
+    return torch.empty_like(x), x.new_empty(parts, 11 * x.shape[-1], dtype=torch.float32)
 
 
 _forward = operators.define(
@@ -112,7 +112,7 @@ class _Depthwise(torch.autograd.Function):
         dilation: int,
         measure: bool,
     ) -> tuple[Tensor, Tensor]:
-        operands = [dense(tensor) for tensor in (x, input_bias, weight, bias)]
+        operands = x.contiguous(), dense(input_bias), weight.contiguous(), dense(bias)
         out, moments = _forward(*operands, dilation, measure)
         ctx.save_for_backward(*operands)
         ctx.parameters, ctx.dilation = (weight, bias, input_bias), dilation

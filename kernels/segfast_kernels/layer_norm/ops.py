@@ -71,14 +71,14 @@ _add_layer_norm = Op(reference.add_layer_norm, Backend(_after_update, ("layer no
 
 
 def _new_outputs(x: Tensor, update: Tensor | None, *rest: Any) -> tuple[Tensor, Tensor]:
-    return x.new_empty(0 if update is None else x.shape), x.new_empty(x.shape, dtype=rest[-1])
+    return x.new_empty(0) if update is None else torch.empty_like(x), torch.empty_like(x, dtype=rest[-1])
 
 
 def _new_gradients(x: Tensor, *rest: Any) -> tuple[Tensor, Tensor, Tensor]:
     update_dtype = rest[-1]
     d_update = x.new_empty(x.shape if update_dtype else 0, dtype=update_dtype)
     programs, _ = tiling("layer_norm_backward", x)
-    return x.new_empty(x.shape), d_update, x.new_empty(programs, 3, x.shape[-1], dtype=torch.float32)
+    return torch.empty_like(x), d_update, x.new_empty(programs, 3, x.shape[-1], dtype=torch.float32)
 
 
 _forward = operators.define(
