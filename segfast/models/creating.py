@@ -8,7 +8,16 @@ from pathlib import Path
 from ..classes import IGNORE, Classes
 from ..console import messages
 from ..errors import SegfastError
-from .config import ENCODERS, EncoderConfig, ModelConfig, TimmConfig, VitConfig, default_head_width, encoder_name
+from .config import (
+    ENCODERS,
+    EncoderConfig,
+    MitConfig,
+    ModelConfig,
+    TimmConfig,
+    VitConfig,
+    default_head_width,
+    encoder_name,
+)
 from .encoders.timm import describe
 from .segmenter import Segmenter
 from .weights import loading
@@ -57,6 +66,8 @@ def create(
         near,
         short_side,
         scale=(trained.scale if trained else 1.0) if scale is None else scale,
+        drop_path=ModelConfig.drop_path if isinstance(network, MitConfig) else 0.0,
+        dropout=0.0 if head == "light" else ModelConfig.dropout,
     )
     model = Segmenter(replace(config, mean=pretrained.mean, std=pretrained.std) if pretrained else config, fused)
     if pretrained:

@@ -4,7 +4,6 @@ Each cell of a map predicts its own four quarters. Two small convolutions of the
 a patch, and one more lets those edges decide between the neighbouring patches' classes.
 """
 
-import math
 from collections.abc import Sequence
 from types import ModuleType
 
@@ -45,7 +44,7 @@ class LightHead(nn.Module):
         self.fuse = ConvNormGelu(width, width)
         self.classifier = nn.Conv2d(width, len(config.classes), 1)
         # Its input is normalised, so only these weights set the logits' range. From near 0, a short run stays unsure.
-        draw_normal(self.classifier, std=1.6 / math.sqrt(width))
+        draw_normal(self.classifier, std=width**-0.5)
 
     def forward(
         self, images: Tensor, maps: Sequence[Tensor], ops: ModuleType, scales: Sequence[Tensor | None]

@@ -92,7 +92,7 @@ class Segmenter(nn.Module):
         features = self.encode(inputs, branches, noise)
         count = branches.head_batches
         scales: Sequence[Tensor | None] = [None] * count
-        if noise is not None:
+        if noise is not None and self.config.dropout:
             draws = branches.for_head(noise)[:, self.encoder.noise_size :]
             scales = keep_factors(draws, self.config.dropout).chunk(count)
         images = inputs.images if isinstance(inputs, Progress) else inputs

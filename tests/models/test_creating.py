@@ -118,8 +118,15 @@ def test_wrong_arguments(wrong):
         create(**{"encoder": "mit_tiny", "classes": CLASSES, "init": "random"} | wrong)
 
 
+@pytest.mark.parametrize(("encoder", "drops"), [("dinov2_s", False), ("mit_tiny", True)])
+def test_only_the_papers_models_drop_by_default(monkeypatch, encoder, drops):
+    monkeypatch.setitem(ENCODERS, "dinov2_s", SMALL_VIT)
+    model, images = create(encoder, CLASSES, init="random"), torch.randn(2, 3, 32, 32)
+    assert model.training and model(images).equal(model(images)) != drops
+
+
 def test_starting_from_a_model_copies_it_and_keeps_what_is_frozen():
-    first = model_on("vit", scale=2)
+    first = model_on("vit", scale=2, drop_path=0, dropout=0)
     first.encoder.freeze(1)
     second = create(init=first)
     assert (second.config, second.encoder.frozen_blocks) == (first.config, 1)
