@@ -8,11 +8,11 @@ from .backends import fallbacks
 from .batch_norm.ops import batch_norm_relu
 from .deferral import deferred_gradients
 from .depthwise.ops import depthwise_gelu, depthwise_norm_relu
-from .depthwise.separable import separable_branches
 from .layer_norm.ops import add_layer_norm, layer_norm
 from .losses.ops import upsampled_argmax, upsampled_confidence, upsampled_cross_entropy, upsampled_entropy
 from .products.ops import convolution, linear, split_bias
 from .resize.ops import upsampled_cat, upsampled_sum
+from .separable.ops import separable_branches
 
 __all__ = [
     "Style",

@@ -9,11 +9,12 @@ from .attention.reference import (
     split_heads,
 )
 from .batch_norm.reference import batch_norm_relu
-from .depthwise.reference import depthwise_gelu, depthwise_norm_relu, separable_branches
+from .depthwise.reference import depthwise_gelu, depthwise_norm_relu
 from .layer_norm.reference import add_layer_norm, layer_norm
 from .losses.reference import upsampled_argmax, upsampled_confidence, upsampled_cross_entropy, upsampled_entropy
 from .products.reference import convolution, linear, split_bias
 from .resize.reference import upsampled_cat, upsampled_sum
+from .separable.reference import separable_branches
 
 __all__ = [
     "add_layer_norm",

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import segfast_kernels as sk
-from segfast_kernels.depthwise import separable
 from segfast_kernels.dispatch import OPS
 from segfast_kernels.losses import banded
 from segfast_kernels.products import matmul, winograd
-from tests.kernels.test_fused_layers import CALLS, Call, batch_norm, check, copied, leaf, outcome
+from segfast_kernels.separable import blocked
+from tests.kernels.test_fused_layers import CALLS, Call, check, copied, leaf, outcome, separable_branches
 from tests.support.numerics import rms
 
 SHAPES = st.tuples(st.integers(1, 2), st.integers(4, 11), st.integers(4, 11))
@@ -21,7 +21,7 @@ def _at_any_size(monkeypatch):
     limits = {
         matmul: {"LEAST_WORK": 1, "_PREFERS_ONEDNN": matmul.HAS_ONEDNN},
         winograd: {"LEAST_CHANNELS": 1, "LEAST_PIXELS": 1, "BLOCK": 5},
-        separable: {"LEAST_PIXELS": 1, "BLOCK": 5},
+        blocked: {"LEAST_PIXELS": 1, "BLOCK": 5},
         banded: {"CPU_BAND": 300},
     }
     for module, values in limits.items():
@@ -54,16 +54,10 @@ def test_winograds_convolution(shape, inputs, outputs):
     assert_near_float64(Call("convolution", arguments), roundings=32)
 
 
-def separable_branches(dtype, shape, training=True):
-    maps = [leaf(shape[0], *size, width, dtype=dtype) for size, width in ((shape[1:], 7), ((3, 2), 4))]
-    weights, mixers = [leaf(11, 1, 3, 3) for _ in range(2)], [leaf(6, 11, 1, 1, dtype=dtype) for _ in range(2)]
-    return Call("separable_branches", (maps, weights, (1, 3), [batch_norm(11, training) for _ in range(2)], mixers))
-
-
 @given(SHAPES, st.booleans())
 def test_separable_branches_in_blocks(shape, training):
     torch.manual_seed(sum(shape))
-    assert_near_float64(separable_branches(torch.float32, shape, training), roundings=32)
+    assert_near_float64(separable_branches(torch.float32, shape, training=training), roundings=32)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)

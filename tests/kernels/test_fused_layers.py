@@ -84,6 +84,12 @@ def pyramid(name):
     return build
 
 
+def separable_branches(dtype, shape=(2, 5, 6), width=11, training=True):
+    maps = [leaf(*shape, width - 2, dtype=dtype), leaf(shape[0], 3, 2, 2, dtype=dtype)]
+    weights, mixers = [leaf(width, 1, 3, 3) for _ in range(2)], [leaf(6, width, 1, 1, dtype=dtype) for _ in range(2)]
+    return Call("separable_branches", (maps, weights, (1, 3), [batch_norm(width, training) for _ in range(2)], mixers))
+
+
 def logits_of(dtype, shape, classes, std=2.0):
     return leaf(*shape, classes, dtype=dtype, std=std).detach().permute(0, 3, 1, 2).requires_grad_()
 
@@ -195,6 +201,8 @@ EDGES = {
     "one pixel": lambda: depthwise_gelu(torch.float32, (1, 1, 1), 64, input_bias=None),
     "several bands of strips": lambda: depthwise_norm_relu(torch.float32, (1, 35, 3), dilation=2),
     "a dilation wider than the map": lambda: depthwise_norm_relu(torch.float32, (2, 4, 9), dilation=18),
+    "branches that share an input": lambda: separable_branches(torch.float32),
+    "the same in several strips": lambda: separable_branches(torch.float32, (1, 19, 9)),
     "a branch in eval": lambda: depthwise_norm_relu(torch.float32, training=False),
     "a norm in eval": lambda: batch_norm_relu(torch.float32, training=False, scale=None),
     "several chunks": lambda: batch_norm_relu(torch.float32, (2, 17, 17), 70),

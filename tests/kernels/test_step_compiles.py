@@ -14,6 +14,7 @@ from tests.support.compile_only import SHARED_KIB
 from tests.support.processes import run_python
 
 KERNELS = 15
+MULTIPROCESSORS = 132  # an H100's
 
 
 def assert_fits(report, capability):
@@ -33,6 +34,10 @@ def test_every_launch_for_an_h100_passes_the_real_launcher_and_is_lean(tmp_path)
     assert report["reached_the_driver"] == report["launches"] > 0
     for kernel in report["kernels"]:
         assert kernel["spill_stores"] == 0, kernel
+        if kernel["name"] == "norm_backward":  # its programs loop, so all must be resident at once, and evenly
+            tile = TILES["default"]["layer_norm_backward"] | TILES.get("sm_90", {}).get("layer_norm_backward", {})
+            resident = 2**16 // (kernel["registers"] * 32 * tile["num_warps"])
+            assert tile["programs"] in range(MULTIPROCESSORS, resident * MULTIPROCESSORS + 1, MULTIPROCESSORS), kernel
         if kernel["name"].startswith("convolve"):
             assert kernel["loop_instructions"] <= 45 * kernel["loop_elements"], kernel
 

@@ -188,12 +188,19 @@ def convolve(
         store_moments(Moments, part, channels, count, pivot, first_moment, second_moment, CHANNELS)
 
 
+@triton.jit
+def _centres(X: tl.tensor, DElsewhere: tl.tensor, offsets: tl.tensor, exist: tl.tensor, padding: tl.tensor) -> tl.tuple:
+    x = tl.load(X + offsets, exist, other=padding)
+    return x, x if DElsewhere is None else tl.load(DElsewhere + offsets, exist, other=0.0)
+
+
 @triton.jit(do_not_specialize=COUNTS)
 def convolve_backward(
     X: tl.tensor,
     InputBias: tl.tensor,
     Weight: tl.tensor,
     DConvolved: tl.tensor,
+    DElsewhere: tl.tensor,  # X's gradient from its other readers, which DX includes
     DX: tl.tensor,
     Partials: tl.tensor,  # (parts, 11 · CHANNELS): toward the weight's, the bias's and the input bias's gradients
     height: tl.int32,
@@ -226,7 +233,7 @@ def convolve_backward(
         later = _taps(DConvolved + tile + read_row * pitch, read_row < height, sides, reach, 0.0)
         read_row = _next(read_row, dilation, ring)
         needed = (read_row < height) & (steps > early)
-        loaded += ((later, tl.load(X + tile + read_row * pitch, sides[1] & needed, other=padding)),)
+        loaded += ((later, _centres(X, DElsewhere, tile + read_row * pitch, sides[1] & needed, padding)),)
     zeros = tl.zeros([BLOCK_COLUMNS, BLOCK_CHANNELS], tl.float32)
     due, coming, x_above, x_level, d_bias, d_input_bias = zeros, zeros, zeros, zeros, zeros, zeros
     d_weights = [zeros for _ in weights]
@@ -234,17 +241,18 @@ def convolve_backward(
     for start in range(0, steps + 2, AHEAD):
         for turn in tl.static_range(AHEAD):
             step = start + turn
-            taps, x_below = [tap.to(tl.float32) for tap in loaded[0][0]], loaded[0][1].to(tl.float32)
+            taps = [tap.to(tl.float32) for tap in loaded[0][0]]
+            x_below, fresh = [centre.to(tl.float32) for centre in loaded[0][1]]
             if InputBias is not None:
                 x_below += input_bias
             needed = (read_row < height) & (step + AHEAD < steps + 2)
             later = _taps(DConvolved + tile + read_row * pitch, needed, sides, reach, 0.0)
             read_row = _next(read_row, dilation, ring)
             needed = (read_row < height) & (step + AHEAD < steps)
-            x_later = tl.load(X + tile + read_row * pitch, sides[1] & needed, other=padding)
-            loaded = _advance(loaded, (later, x_later))
+            centres = _centres(X, DElsewhere, tile + read_row * pitch, sides[1] & needed, padding)
+            loaded = _advance(loaded, (later, centres))
 
-            d_x, due, coming = _slide(due, coming, zeros, taps, weights)
+            d_x, due, coming = _slide(due, coming, zeros if DElsewhere is None else fresh, taps, weights)
             exists = sides[1] & ((row < height) & (step >= 2) & (step < steps + 2))
             tl.store(DX + tile + row * pitch, d_x.to(DX.dtype.element_ty), exists)
             window = x_above, x_level, x_below
@@ -282,6 +290,7 @@ def depthwise_backward(
     weight: Tensor,
     bias: Tensor | None,
     d_out: Tensor,
+    d_elsewhere: Tensor | None,
     dilation: int,
     d_x: Tensor,
     partials: Tensor,
@@ -290,7 +299,18 @@ def depthwise_backward(
     if bias is not None:  # GELU's input is computed again, which spares a map of memory in every block
         d_convolved = x.new_empty(x.shape)
         _launch(convolve, "depthwise_slope", dilation, x, input_bias, weight, bias, d_out, d_convolved, None)
-    _launch(convolve_backward, "depthwise_backward", dilation, x, input_bias, weight, d_convolved, d_x, partials)
+    _launch(
+        convolve_backward,
+        "depthwise_backward",
+        dilation,
+        x,
+        input_bias,
+        weight,
+        d_convolved,
+        d_elsewhere,
+        d_x,
+        partials,
+    )
 
 
 def _launch(kernel: triton.JITFunction, tile: str, dilation: int, x: Tensor, *tensors: Tensor | None) -> None:

@@ -22,23 +22,28 @@ MAX_ITEM = 2**30  # elements: the kernels index within an item in 32 bits
 
 def depthwise_gelu(x: Tensor, weight: Tensor, bias: Tensor, input_bias: Tensor | None = None) -> Tensor:
     """gelu(conv(x + input_bias) + bias): the middle of a Mix-FFN."""
-    x = _operand(x, weight)
+    x = _operand(x)
+    check_beside(x, (x.shape[-1], 1, 3, 3), weight=weight)
     check_beside(x, x.shape[-1:], bias=bias, input_bias=input_bias)
     return _depthwise_gelu(x, weight, bias, input_bias)
 
 
 def depthwise_norm_relu(x: Tensor, weight: Tensor, dilation: int, norm: nn.BatchNorm2d) -> Tensor:
     """relu(norm(conv(x))): a dilated branch of the DAFormer head. `norm` behaves as in `batch_norm_relu`."""
-    x = _operand(x, weight)
-    check_beside(x, x.shape[-1:], norm=norm.weight)
-    if dilation < 1:
-        raise ValueError(f"dilation must be 1 or more, but is {dilation}")
+    x = _operand(x)
+    check_branch(x, x.shape[-1], weight, dilation, norm)
     return _depthwise_norm_relu(x, weight, dilation, norm)
 
 
-def _operand(x: Tensor, weight: Tensor) -> Tensor:
+def check_branch(x: Tensor, channels: int, weight: Tensor, dilation: int, norm: nn.BatchNorm2d) -> None:
+    check_beside(x, (channels, 1, 3, 3), weight=weight)
+    check_beside(x, (channels,), norm=norm.weight)
+    if dilation < 1:
+        raise ValueError(f"dilation must be 1 or more, but is {dilation}")
+
+
+def _operand(x: Tensor) -> Tensor:
     check_maps("x", x)
-    check_beside(x, (x.shape[-1], 1, 3, 3), weight=weight)
     return x if (dtype := autocast.operand_dtype(x)) == x.dtype else x.to(dtype)
 
 
@@ -54,10 +59,11 @@ def _norm_suits_triton(x: Tensor, weight: Tensor, dilation: int, norm: nn.BatchN
     return _fits(x) and batch_norm.suits_kernel(x, norm)
 
 
-def _norm_in_triton(x: Tensor, weight: Tensor, dilation: int, norm: nn.BatchNorm2d) -> Tensor:
+def norm_in_triton(x: Tensor, weight: Tensor, dilation: int, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
+    """The op's result, and `x` for its next reader, whose gradient the kernel then adds to its own."""
     reach = min(dilation, max(x.shape[1], x.shape[2]))  # from there on, every outer tap is padding
-    convolved, moments = operators.apply(_Depthwise, x, weight, None, None, reach, norm.training)
-    return batch_norm.normalised(convolved, moments.sum(0) if norm.training else None, norm)
+    convolved, moments, x = operators.apply(_Depthwise, x, weight, None, None, reach, norm.training)
+    return batch_norm.normalised(convolved, moments.sum(0) if norm.training else None, norm), x
 
 
 def _norm_suits_cpu(x: Tensor, weight: Tensor, dilation: int, norm: nn.BatchNorm2d) -> bool:
@@ -71,7 +77,7 @@ def _convolve_then_norm(x: Tensor, weight: Tensor, dilation: int, norm: nn.Batch
 _depthwise_gelu = Op(reference.depthwise_gelu, Backend(_gelu_in_triton, ("depthwise",), _fits))
 _depthwise_norm_relu = Op(
     reference.depthwise_norm_relu,
-    Backend(_norm_in_triton, ("depthwise", "batch norm"), _norm_suits_triton),
+    Backend(lambda *arguments: norm_in_triton(*arguments)[0], ("depthwise", "batch norm"), _norm_suits_triton),
     Backend(on_cpu.depthwise_norm_relu, suits=_norm_suits_cpu),
     Backend(_convolve_then_norm),
 )
@@ -94,8 +100,8 @@ _forward = operators.define(
     __package__,
 )
 _backward = operators.define(
-    "depthwise_backward(Tensor x, Tensor? input_bias, Tensor weight, Tensor? bias, Tensor d_out, SymInt dilation)"
-    " -> (Tensor d_x, Tensor partials)",
+    "depthwise_backward(Tensor x, Tensor? input_bias, Tensor weight, Tensor? bias, Tensor d_out,"
+    " Tensor? d_elsewhere, SymInt dilation) -> (Tensor d_x, Tensor partials)",
     _new_gradients,
     __package__,
 )
@@ -111,20 +117,20 @@ class _Depthwise(torch.autograd.Function):
         input_bias: Tensor | None,
         dilation: int,
         measure: bool,
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
         operands = x.contiguous(), dense(input_bias), weight.contiguous(), dense(bias)
         out, moments = _forward(*operands, dilation, measure)
         ctx.save_for_backward(*operands)
         ctx.parameters, ctx.dilation = (weight, bias, input_bias), dilation
         ctx.mark_non_differentiable(moments)
         ctx.set_materialize_grads(False)
-        return out, moments
+        return out, moments, x.view_as(x) if bias is None else None
 
     @staticmethod
-    def backward(ctx: Any, d_out: Tensor | None, _: object) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, d_out: Tensor | None, _: object, d_elsewhere: Tensor | None) -> tuple[Tensor | None, ...]:
         if d_out is None:
-            return (None,) * 6
-        d_x, partials = _backward(*ctx.saved_tensors, d_out.contiguous(), ctx.dilation)
+            return d_elsewhere, None, None, None, None, None
+        d_x, partials = _backward(*ctx.saved_tensors, d_out.contiguous(), dense(d_elsewhere), ctx.dilation)
         channels = d_x.shape[-1]
 
         def summed() -> tuple[Tensor, ...]:

@@ -1,14 +1,10 @@
 """The depthwise ops in plain PyTorch. Maps are (batch, height, width, channels), and weights (channels, 1, 3, 3)."""
 
-from collections.abc import Sequence
-
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, gelu, pad
 
 from .. import autocast
 from ..batch_norm.reference import batch_norm_relu
-from ..products.reference import linear
-from ..resize.reference import upsampled_cat
 
 
 def depthwise_gelu(x: Tensor, weight: Tensor, bias: Tensor, input_bias: Tensor | None = None) -> Tensor:
@@ -19,17 +15,6 @@ def depthwise_gelu(x: Tensor, weight: Tensor, bias: Tensor, input_bias: Tensor |
 
 def depthwise_norm_relu(x: Tensor, weight: Tensor, dilation: int, norm: nn.BatchNorm2d) -> Tensor:
     return batch_norm_relu(dilated(x, weight, dilation), norm)
-
-
-def separable_branches(
-    maps: Sequence[Tensor],
-    weights: Sequence[Tensor],
-    dilations: Sequence[int],
-    norms: Sequence[nn.BatchNorm2d],
-    mixers: Sequence[Tensor],
-) -> list[Tensor]:
-    x, branches = upsampled_cat(maps), zip(weights, dilations, norms, mixers, strict=True)
-    return [linear(depthwise_norm_relu(x, weight, step, norm), mixer) for weight, step, norm, mixer in branches]
 
 
 def convolve(x: Tensor, weight: Tensor, bias: Tensor | None = None, dilation: int = 1) -> Tensor:

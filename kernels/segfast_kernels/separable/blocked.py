@@ -1,7 +1,7 @@
-"""The dilated branches of the DAFormer head, as one op. Maps are (batch, height, width, channels).
+"""The dilated branches on a CPU, which is bound by the pages that their wide maps take.
 
-Their input is four times as wide as their outputs, and so is every map between. A CPU is bound by the pages that those
-take. So it works through a few channels at a time, keeps nothing of them, and computes them again on the way back.
+So it works through a few channels at a time, keeps nothing of them, and computes them again on the way back.
+Maps are (batch, height, width, channels).
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,13 +14,9 @@ from torch.nn.functional import batch_norm
 
 from .. import operators
 from ..batch_norm.ops import is_usual
-from ..dispatch import Backend, Op
+from ..depthwise import on_cpu
 from ..products.matmul import times_transposed
-from ..products.ops import linear
-from ..resize.ops import check_stages, upsampled_cat
 from ..resize.reference import resize
-from . import on_cpu, reference
-from .ops import depthwise_norm_relu
 
 Norms = Sequence[nn.BatchNorm2d]
 
@@ -28,41 +24,19 @@ BLOCK = 128  # channels
 LEAST_PIXELS = 2048  # smaller maps stay in cache whole
 
 
-def separable_branches(
-    maps: Sequence[Tensor], weights: Sequence[Tensor], dilations: Sequence[int], norms: Norms, mixers: Sequence[Tensor]
-) -> list[Tensor]:
-    """For each branch, linear(depthwise_norm_relu(upsampled_cat(maps), weight, dilation, norm), mixer)."""
-    check_stages(maps, concatenate=True)
-    return _separable_branches(maps, weights, dilations, norms, mixers)
-
-
-def _from_other_ops(
-    maps: Sequence[Tensor], weights: Sequence[Tensor], dilations: Sequence[int], norms: Norms, mixers: Sequence[Tensor]
-) -> list[Tensor]:
-    x, branches = upsampled_cat(maps), zip(weights, dilations, norms, mixers, strict=True)
-    return [linear(depthwise_norm_relu(x, weight, step, norm), mixer) for weight, step, norm, mixer in branches]
-
-
-def _suits_blocks(
-    maps: Sequence[Tensor], weights: Sequence[Tensor], dilations: Sequence[int], norms: Norms, _: object
-) -> bool:
+def suits(maps: Sequence[Tensor], weights: Sequence[Tensor], dilations: Sequence[int], norms: Norms, _: object) -> bool:
     first = maps[0]
     is_large = first.shape[:3].numel() >= LEAST_PIXELS and min(first.shape[1:3]) > max(dilations)
     return operators.is_eager() and first.is_cpu and is_large and all(map(is_usual, norms))
 
 
-def _in_blocks(
+def separable_branches(
     maps: Sequence[Tensor], weights: Sequence[Tensor], dilations: Sequence[int], norms: Norms, mixers: Sequence[Tensor]
 ) -> list[Tensor]:
     by_channel = [
         each for weight, norm in zip(weights, norms, strict=True) for each in (weight, norm.weight, norm.bias)
     ]
     return list(_Branches.apply(dilations, norms, *(each.flatten(1) for each in mixers), *by_channel, *maps))
-
-
-_separable_branches = Op(
-    reference.separable_branches, Backend(_in_blocks, suits=_suits_blocks), Backend(_from_other_ops)
-)
 
 
 class _Branches(torch.autograd.Function):

@@ -1,0 +1,1 @@
+"""The DAFormer head's dilated, depthwise-separable branches, as one op."""
