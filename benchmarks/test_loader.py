@@ -11,9 +11,9 @@ from torch.utils.data import DataLoader
 
 from benchmarks.results import OURS
 from benchmarks.sizes import unless_rehearsing
-from segfast.data.benchmarks import CITYSCAPES_IDS
 from segfast.data.config import SamplingConfig
 from segfast.data.layouts import open_dataset
+from segfast.data.layouts.benchmarks import CITYSCAPES_IDS
 from segfast.data.rare_classes import RareClasses
 from segfast.data.request import Request
 from segfast.data.sampling import Batches, Crops

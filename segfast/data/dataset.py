@@ -9,6 +9,7 @@ import cv2
 from numpy.typing import NDArray
 
 from ..classes import Classes
+from .excerpts import Source
 from .faults import Fault, refuse
 from .images import opened, read_image
 
@@ -22,7 +23,7 @@ DEPTH_SHAPE_TOLERANCE = 0.02
 class Frame:
     name: str  # unique in its dataset; may have folders in it
     image: Path
-    label: Path | None = None
+    label: Source | None = None
     depth: Path | None = None
     place: str = ""  # frames of one place stay on one side of a split
 
@@ -41,7 +42,7 @@ class Dataset:
     root: Path
     frames: tuple[Frame, ...]
     classes: Classes | None = None
-    read_label: Callable[[Path], Array] | None = None
+    read_label: Callable[[Any], Array] | None = None
     read_depth: Callable[[Path], Array] | None = None
     calibration_of: Callable[[Path], Path] | None = None  # a second file that `read_depth` reads, if it is there
     split: str = ""  # the benchmark's split that was read; empty where there are none
@@ -75,7 +76,7 @@ class Dataset:
             return image.width * image.height
 
     def size_faults(self, frame: Frame, image: Size, label: Size | None, depth: Size | None) -> Iterator[Fault]:
-        def fault(path: Path | None, size: Size, remedy: str) -> Fault:
+        def fault(path: Source | None, size: Size, remedy: str) -> Fault:
             if size == image[::-1]:
                 remedy = "Turn it to match the image as a viewer shows it, after the camera's rotation."
             return Fault(remedy, f"{path} is {size_text(size)}, but its image is {size_text(image)}. {remedy}")

@@ -15,6 +15,7 @@ from ..classes import Classes
 from ..errors import SegfastError
 from .config import Items
 from .dataset import Array, Dataset, Frame, Pixels
+from .excerpts import Source
 from .faults import refuse
 from .images import read_image
 from .labels import checked_ids, read_own_label
@@ -110,7 +111,7 @@ def _as_metres(given: Any, size: tuple[int, ...] | None = None) -> Array:
     return np.where(np.isfinite(depth) & (depth > 0), depth, np.nan).astype(np.float32)
 
 
-def _as_label(given: Any, classes: Classes | None, name: Path) -> Array:
+def _as_label(given: Any, classes: Classes | None, name: Source) -> Array:
     if isinstance(given, str | os.PathLike):
         return read_own_label(classes, Path(given).expanduser())
     ids = _as_plane(ImageOps.exif_transpose(given) if isinstance(given, Image.Image) else given)

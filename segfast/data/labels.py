@@ -8,6 +8,7 @@ import numpy as np
 from ..classes import CITYSCAPES, IGNORE, Classes, Colour
 from ..errors import SegfastError
 from .dataset import Array
+from .excerpts import Source
 from .images import first_channel, is_grey, opened, read_values
 
 LABEL_SUFFIXES = (".png", ".bmp", ".tif", ".tiff")  # JPEG would blur ids into other ids
@@ -59,7 +60,7 @@ def read_own_label(classes: Classes | None, path: Path) -> Array:
     return checked_ids(ids, classes, path)
 
 
-def checked_ids(ids: Array, classes: Classes | None, path: Path) -> Array:
+def checked_ids(ids: Array, classes: Classes | None, path: Source) -> Array:
     """As uint8, if every value is a class's id or 255."""
     count = len(classes) if classes else IGNORE
     used = np.flatnonzero(count_values(ids)) if ids.dtype == np.uint8 else np.unique(ids)

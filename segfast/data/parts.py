@@ -6,12 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from ..files import DIGEST_LENGTH, file_digest
 from .dataset import Array, Dataset, Frame, Size
+from .excerpts import Source
 from .geometry import resize_image, resize_plane, working_size
 from .images import read_image
 from .labels import count_values
@@ -32,7 +33,7 @@ class Part:
     """No part depends on another, so one cached image serves with and without its label and depth."""
 
     name: Literal["image", "label", "depth"]
-    read: Callable[[Path], Array]
+    read: Callable[[Any], Array]
     short_side: int | None
     exact_size: Size | None
     companion_of: Callable[[Path], Path] | None = None  # a second file that `read` depends on
@@ -41,7 +42,7 @@ class Part:
     def dtype(self) -> np.dtype:
         return np.dtype(np.float32 if self.name == "depth" else np.uint8)
 
-    def path(self, frame: Frame) -> Path | None:
+    def path(self, frame: Frame) -> Source | None:
         return getattr(frame, self.name)
 
     def shape(self, stored: Size) -> tuple[int, ...]:
@@ -54,12 +55,12 @@ class Part:
         height, width, *_ = self.shape(array.shape[:2])
         return (resize_image if self.name == "image" else resize_plane)(array, (height, width))
 
-    def measure(self, path: Path) -> tuple[Array, Facts]:
-        array = self.read(path)
-        return array, self.facts(array, file_digest(path))
+    def measure(self, source: Source) -> tuple[Array, Facts]:
+        array = self.read(source)
+        return array, self.facts(array, file_digest(source) if isinstance(source, Path) else None)
 
     def facts(self, array: Array, digest: str | None = None) -> Facts:
-        """An array that comes from no file is its own digest's subject."""
+        """An array that comes from no file of its own is its own digest's subject."""
         digest = digest or hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()[:DIGEST_LENGTH]
         summary = np.zeros(0)
         if self.name == "label":

@@ -8,7 +8,7 @@ from PIL import Image
 
 from ..classes import CITYSCAPES
 from .dataset import Array
-from .folders import CLASSES_NAME, UNIT_NAME
+from .layouts.folders import CLASSES_NAME, UNIT_NAME
 from .sampling import random_for
 
 HEIGHT, WIDTH = 96, 128

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import compress
-from pathlib import Path
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from ..console import messages, track
 from ..errors import SegfastError
 from .cache.filling import Outcome, facts_of
 from .dataset import Array, Dataset
+from .excerpts import Source
 from .faults import Fault, refuse, some
 from .given import GivenDataset
 from .images import read_image
@@ -61,7 +61,7 @@ def accept(*surveys: Survey | None) -> None:
 def examine(dataset: Dataset, keep_pixels: bool = False) -> Survey:
     """Find every fault, and raise none. `keep_pixels` also fills the cache for training."""
     faults, notes = list(dataset.faults), list(dataset.notes)
-    facts: dict[str, dict[Path | None, Facts]] = {"image": {}, "label": {}, "depth": {}}
+    facts: dict[str, dict[Source | None, Facts]] = {"image": {}, "label": {}, "depth": {}}
     for part, path, outcome in _outcomes(dataset, keep_pixels):
         if isinstance(outcome, Facts):
             facts[part.name][path] = outcome
@@ -104,7 +104,7 @@ def examine(dataset: Dataset, keep_pixels: bool = False) -> Survey:
     return Survey(dataset, sizes, counts, tuple(images), tuple(contents), metres, classes, tuple(faults), tuple(notes))
 
 
-def _outcomes(dataset: Dataset, keep_pixels: bool) -> Iterator[tuple[Part, Path | None, Outcome]]:
+def _outcomes(dataset: Dataset, keep_pixels: bool) -> Iterator[tuple[Part, Source | None, Outcome]]:
     if not isinstance(dataset, GivenDataset):
         for part in parts_of(dataset):
             yield from ((part, *found) for found in facts_of(dataset, part, keep_pixels).items())

@@ -8,6 +8,7 @@ from typing import Literal
 from ..console import messages
 from ..data.config import Items
 from ..data.dataset import Dataset
+from ..data.excerpts import file_of
 from ..data.faults import refuse
 from ..data.images import IMAGE_SUFFIXES
 from ..data.layouts import scan_dataset
@@ -47,8 +48,8 @@ def check_not_inputs(paths: Sequence[Path], datasets: Sequence[Dataset], option:
     if not (outputs := {_identity(path): path for path in paths if path.exists()}):
         return
     for frame in (frame for dataset in datasets for frame in dataset.frames):
-        for path in (frame.image, frame.label, frame.depth):
-            if path and path.exists() and (output := outputs.get(_identity(path))):
+        for path in map(file_of, filter(None, (frame.image, frame.label, frame.depth))):
+            if path.exists() and (output := outputs.get(_identity(path))):
                 raise SegfastError(f"{output} is part of the input, and would be overwritten. Choose another {option}.")
 
 

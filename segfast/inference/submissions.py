@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 
 from ..classes import CITYSCAPES, Classes
-from ..data.benchmarks import CITYSCAPES_IDS
 from ..data.dataset import Array
+from ..data.layouts.benchmarks import CITYSCAPES_IDS
 from ..errors import SegfastError
 
 

@@ -8,8 +8,7 @@ from PIL import Image
 
 from segfast import Options, open_data
 from segfast.classes import CITYSCAPES, Classes
-from segfast.data import benchmarks
-from segfast.data.layouts import open_dataset
+from segfast.data.layouts import benchmarks, open_dataset
 from segfast.data.parts import parts_of
 from segfast.data.request import Request
 from segfast.data.sampling import Crops

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from segfast.classes import CITYSCAPES
-from segfast.data.benchmarks import CITYSCAPES_IDS
+from segfast.data.layouts.benchmarks import CITYSCAPES_IDS
 from tests.support.builders import scene, write
 
 CONDITIONS = {"fog": "GOPR0475", "night": "GP010351"}

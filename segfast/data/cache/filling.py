@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from ...console import messages, track
 from ...errors import SegfastError
 from ..dataset import Dataset
+from ..excerpts import Source
 from ..parts import Facts, Part
 from .space import GB, Space
 from .store import Entry, Store
@@ -26,14 +26,14 @@ CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n"
 Outcome = Facts | SegfastError
 
 
-def facts_of(dataset: Dataset, part: Part, keep_pixels: bool) -> dict[Path, Outcome]:
+def facts_of(dataset: Dataset, part: Part, keep_pixels: bool) -> dict[Source, Outcome]:
     """Of each of the part's files. Those that the cache knows, unchanged, are not opened."""
     sources = [path for frame in dataset.frames if (path := part.path(frame))]
     if dataset.cache is None:
         return _in_parallel(lambda source: part.measure(source)[1], sources, part)
     store = Store(dataset.cache, dataset, part)
     known = {source: store.entry(source) for source in sources}
-    found: dict[Path, Outcome] = {source: entry.facts for source, entry in known.items() if entry}
+    found: dict[Source, Outcome] = {source: entry.facts for source, entry in known.items() if entry}
     if lacking := [source for source, entry in known.items() if not _suffices(entry, keep_pixels)]:
         if keep_pixels and len(lacking) >= ANNOUNCED_FILES:
             messages.print(f"Caching {len(lacking):,} {part.name} files in {dataset.cache} (see --cache).")
@@ -53,7 +53,7 @@ class _Writer:
         self.failure: Exception | None = None
         self.left_out: list[int] = []  # the bytes of each file that found no room
 
-    def add(self, source: Path) -> Facts:
+    def add(self, source: Source) -> Facts:
         store, space = self.store, None if self.failure else self.space
         entry = store.entry(source)  # another process may have made it meanwhile
         if entry and (space is None or _suffices(entry, self.keep_pixels) or not self._claim(space, entry.facts)):
@@ -76,7 +76,7 @@ class _Writer:
 
 
 @contextmanager
-def _writing(store: Store, sources: list[Path], keep_pixels: bool) -> Iterator[_Writer]:
+def _writing(store: Store, sources: list[Source], keep_pixels: bool) -> Iterator[_Writer]:
     """One process fills a store while the others wait, and then find their work done. A kill frees the lock."""
     writer, stores = _Writer(store, keep_pixels), store.folder.parent
     with ExitStack() as held:
@@ -120,8 +120,8 @@ def _locked(store: Store) -> Iterator[None]:
         lock.release()
 
 
-def _in_parallel(measure: Callable[[Path], Facts], sources: list[Path], part: Part) -> dict[Path, Outcome]:
-    def outcome(source: Path) -> Outcome:
+def _in_parallel(measure: Callable[[Source], Facts], sources: list[Source], part: Part) -> dict[Source, Outcome]:
+    def outcome(source: Source) -> Outcome:
         try:
             return measure(source)
         except SegfastError as error:

@@ -1,8 +1,7 @@
 """Frames at their training size: from the cache where it has them, and else from their files."""
 
-from pathlib import Path
-
 from ..dataset import Array, Dataset, Pixels
+from ..excerpts import Source
 from ..geometry import resize, working_size
 from ..given import GivenDataset
 from ..parts import Part, parts_of
@@ -25,6 +24,6 @@ class ShrunkFrames:
         return Pixels(arrays["image"], arrays.get("label"), arrays.get("depth"))
 
 
-def _load(part: Part, store: Store | None, source: Path) -> Array:
+def _load(part: Part, store: Store | None, source: Source) -> Array:
     cached = store.pixels(source) if store else None
     return part.shrunk(part.read(source)) if cached is None else cached

@@ -22,6 +22,7 @@ import PIL
 
 from ...files import default_cache
 from ..dataset import Array, Dataset
+from ..excerpts import Source, file_of
 from ..parts import Facts, Part
 
 VERSION = 1  # raise it whenever a reader, or the shrinking, gives other values for the same file
@@ -55,15 +56,15 @@ class Store:
         key = [VERSION, PIL.__version__, cv2.__version__, str(dataset.root.absolute()), part.identity()]
         self.folder = cache / STORES / f"{dataset.layout}-{part.name}-{_digest(json.dumps(key))}{STORE_SUFFIX}"
         self._marked_at = -math.inf
-        self._verified: dict[Path, int] = {}  # each entry's time of change when its pixels were found sound
+        self._verified: dict[Source, int] = {}  # each entry's time of change when its pixels were found sound
 
-    def place_of(self, source: Path) -> Path:
+    def place_of(self, source: Source) -> Path:
         return self.folder / (_digest(str(source)) + ENTRY_SUFFIX)
 
-    def stamp(self, source: Path) -> Stamp:
+    def stamp(self, source: Source) -> Stamp:
         """Changes with the file. A copy can keep the size and the time of modification, but not that of change."""
-        stamp = []
-        for path in (source, self.part.companion_of(source)) if self.part.companion_of else (source,):
+        file, stamp = file_of(source), []
+        for path in (file, self.part.companion_of(file)) if self.part.companion_of else (file,):
             with suppress(OSError):
                 status = path.stat()
                 stamp.append([status.st_size, status.st_mtime_ns, status.st_ctime_ns])
@@ -72,13 +73,13 @@ class Store:
     def pixel_bytes(self, facts: Facts) -> int:
         return math.prod(self.part.shape(facts.size)) * self.part.dtype.itemsize
 
-    def entry(self, source: Path) -> Entry | None:
+    def entry(self, source: Source) -> Entry | None:
         self._mark_in_use()
         with suppress(*_UNUSABLE), self.place_of(source).open("rb") as file:
             return self._read_header(file, source)
         return None
 
-    def pixels(self, source: Path) -> Array | None:
+    def pixels(self, source: Source) -> Array | None:
         """Mapped, so that after a process has checked them once, it reads only the rows that a crop covers."""
         self._mark_in_use()
         with suppress(*_UNUSABLE), self.place_of(source).open("rb") as file:
@@ -92,10 +93,10 @@ class Store:
                 self.place_of(source).unlink()  # the next start makes it again
         return None
 
-    def put(self, source: Path, stamp: Stamp, facts: Facts, pixels: Array | None) -> None:
+    def put(self, source: Source, stamp: Stamp, facts: Facts, pixels: Array | None) -> None:
         """`stamp` is from before the file was read, so that a change during the reading shows."""
         content = None if pixels is None else np.ascontiguousarray(pixels, self.part.dtype).data
-        described = {"source": str(source.absolute()), "stamp": stamp, **facts._asdict()}
+        described = {"source": str(file_of(source).absolute()), "stamp": stamp, **facts._asdict()}
         header = json.dumps(described | {"checksum": None if content is None else zlib.crc32(content)}).encode()
         header = b"%08x %s" % (zlib.crc32(header), header)
         partial = self.folder / (uuid.uuid4().hex + PARTIAL_SUFFIX)
@@ -110,7 +111,7 @@ class Store:
         finally:
             partial.unlink(missing_ok=True)
 
-    def tidy(self, sources: list[Path]) -> None:
+    def tidy(self, sources: list[Source]) -> None:
         """Remove what killed writers left, and entries whose files are gone. `sources` are known to be there."""
         wanted = {self.place_of(source).name for source in sources}
         for path in self.folder.iterdir():
@@ -119,7 +120,7 @@ class Store:
             ):
                 path.unlink(missing_ok=True)
 
-    def _read_header(self, file: BinaryIO, source: Path) -> Entry | None:
+    def _read_header(self, file: BinaryIO, source: Source) -> Entry | None:
         header = _header(file)
         if header["stamp"] != self.stamp(source):
             return None

@@ -8,16 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..classes import CITYSCAPES
-from ..errors import SegfastError
-from . import depth
-from .dataset import Array, Dataset, Frame
-from .faults import Fault
+from ...classes import CITYSCAPES
+from ...errors import SegfastError
+from .. import depth
+from ..dataset import Array, Dataset, Frame
+from ..faults import Fault
+from ..images import opened
+from ..labels import CONVERTED, id_table, read_benchmark_label
+from ..listing import visible_files
+from ..request import Request
 from .folders import CLASSES_NAME
-from .images import opened
-from .labels import CONVERTED, id_table, read_benchmark_label
-from .listing import visible_files
-from .request import Request
 
 # Each benchmark's ids for Cityscapes' 19 classes, in order.
 CITYSCAPES_IDS = id_table((7, 8, 11, 12, 13, 17, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 31, 32, 33))
@@ -107,7 +107,7 @@ def open_gta5(root: Path, request: Request) -> Dataset | None:
 
 def _is_gta5(frame: Frame, by_label: bool) -> bool:
     with suppress(SegfastError):  # a damaged file is reported with the others
-        if by_label and frame.label and frame.label.name == frame.image.name:
+        if by_label and isinstance(frame.label, Path) and frame.label.name == frame.image.name:
             with opened(frame.label) as label:
                 palette = label.palette.palette if label.palette else b""  # getpalette() would decode the file
             return all(tuple(palette[3 * index : 3 * index + 3]) == colour for index, colour in GTA5_PALETTE.items())

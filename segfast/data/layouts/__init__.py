@@ -4,15 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from ..errors import SegfastError
+from ...errors import SegfastError
+from ..config import Items
+from ..dataset import Dataset
+from ..faults import refuse
+from ..given import open_items
+from ..listing import subfolder, visible_files
+from ..request import Request
 from .benchmarks import open_acdc, open_cityscapes, open_gta5, open_selma, open_synthia
-from .config import Items
-from .dataset import Dataset
-from .faults import refuse
 from .folders import PART_FOLDERS, open_folder
-from .given import open_items
-from .listing import subfolder, visible_files
-from .request import Request
 
 
 def open_dataset(root: Path | Items, request: Request) -> Dataset:

@@ -4,16 +4,16 @@ import unicodedata
 from functools import partial
 from pathlib import Path
 
-from ..classes import Classes, read_classes
-from ..errors import SegfastError
-from ..files import read_text
-from .dataset import Dataset, Frame
-from .depth import DEPTH_SUFFIXES, parse_unit, read_own_depth
-from .faults import Fault, some
-from .images import IMAGE_SUFFIXES, UNREADABLE_SUFFIXES
-from .labels import LABEL_SUFFIXES, read_own_label
-from .listing import subfolder, visible_files
-from .request import Request
+from ...classes import Classes, read_classes
+from ...errors import SegfastError
+from ...files import read_text
+from ..dataset import Dataset, Frame
+from ..depth import DEPTH_SUFFIXES, parse_unit, read_own_depth
+from ..faults import Fault, some
+from ..images import IMAGE_SUFFIXES, UNREADABLE_SUFFIXES
+from ..labels import LABEL_SUFFIXES, read_own_label
+from ..listing import subfolder, visible_files
+from ..request import Request
 
 CLASSES_NAME = "classes.txt"
 UNIT_NAME = "unit.txt"
