@@ -60,16 +60,18 @@ class Record:
 
     def check_same(self, options: Mapping[str, Any], root: Path) -> None:
         for name, value in options.items():
-            earlier = self.options.get(name, value)
-            if name in FILES and name in self.digests and (digest := digest_of(value)):
-                difference = digest != self.digests[name] and f"another {spelled(name)} than this one now is"
-            elif name in FILES and name in self.digests and not isinstance(earlier, str):
-                difference = f"{spelled(name)} given as a model"
-            else:
-                same = value == earlier or (name in FILES and value and str(path(value)) == earlier)
-                difference = not same and f"{spelled(name)} {_shown(earlier)}, not {_shown(value)}"
-            if difference and name not in (*MAY_CHANGE, *DATA):
+            if name not in (*MAY_CHANGE, *DATA) and (difference := self._difference(name, value)):
                 raise other_run(root, difference)
+
+    def _difference(self, name: str, value: Any) -> str | None:
+        earlier = self.options.get(name, OPTIONS[name].default)
+        if name in self.digests:
+            if digest := digest_of(value):
+                return None if digest == self.digests[name] else f"another {spelled(name)} than this one now is"
+            if earlier is None:
+                return f"{spelled(name)} given as a model"
+        is_gone = name in FILES and isinstance(value, str) and str(path(value)) == earlier  # and so was left relative
+        return None if value == earlier or is_gone else f"{spelled(name)} {_shown(earlier)}, not {_shown(value)}"
 
 
 def other_run(root: Path, difference: str) -> SegfastError:

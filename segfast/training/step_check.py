@@ -18,9 +18,8 @@ def check_step(stepper: Stepper, batch_size: int, crop: int, ranks: Ranks, may_r
     if not any(ranks.gathered(self_check.is_needed(where.device))):
         return Findings()
     parts = method.student.config, {name: each.shape for name, each in method.named_buffers() if "norm" not in name}
-    job = type(method).__name__, method.branches, method.lean, batch_size, crop, where.precision, ranks.count, may_race
-    verdict = Verdict(repr((*job, torch.are_deterministic_algorithms_enabled(), *parts)), where.device)
-    verdict.races &= may_race
+    job = type(method).__name__, method.branches, method.lean, batch_size, crop, where.precision, ranks.count
+    verdict = Verdict(repr((*job, torch.are_deterministic_algorithms_enabled(), *parts)), where.device, may_race)
 
     def agree() -> None:
         for findings in ranks.gathered(verdict.findings):

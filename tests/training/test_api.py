@@ -96,6 +96,9 @@ def test_a_model_that_is_passed_is_left_as_it_is(data):
     assert segfast.fit(**small(**data, init=model, out="run")).metrics == run.metrics
     with pytest.raises(SegfastError, match="another --init"):
         segfast.fit(**small(**data, init=run.model, out="run"))
+    segfast.fit(**small(**data, out="from random"))
+    with pytest.raises(SegfastError, match="--init random, not a model"):
+        segfast.fit(**small(**data, init=model, out="from random"))
 
 
 def test_fit_leaves_the_process_as_it_found_it(data):

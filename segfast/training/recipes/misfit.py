@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from ...console import messages
 from ...methods.config import MisfitConfig, StyleConfig
 from ...methods.misfit import MisfitAdapt
 from ...options import declared
@@ -62,7 +63,11 @@ def both_stages(options: Options) -> Trainer:
     if first.earlier:
         first.earlier.check_same(first.given, first.given["out"])
     has_source = all(source.exists() for source in first.peek("source") if isinstance(source, Path))
-    return adapt(second, build(first).data.frames["trained"] if first.earlier and has_source else ())
+    if first.earlier and has_source:
+        return adapt(second, build(first).data.frames["trained"])
+    gone = "--source" if first.earlier else first.given["out"]
+    messages.print(f"{gone} is gone, so the second stage carries on without checking it.")
+    return adapt(second)
 
 
 def _pretrain_within(folder: RunFolder, first: Options, second: Options) -> list[str]:
