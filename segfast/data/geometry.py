@@ -87,7 +87,7 @@ class Crop:
         arrays = {
             "image": self._finished(self.blended_window(pixels.image)).transpose(2, 0, 1),
             "inside": inside,
-            "trusted_rows": self._trusted_rows(untrusted_bands),
+            "trusted_rows": self._trusted_rows(untrusted_bands, is_scaled=pixels.image.shape[:2] != self.size),
         }
         if pixels.label is not None:
             arrays["label"] = self._finished(self.window(pixels.label), fill=IGNORE)
@@ -111,8 +111,9 @@ class Crop:
         border = cv2.BORDER_REFLECT if fill is None else cv2.BORDER_CONSTANT
         return cv2.copyMakeBorder(window, 0, below, 0, right, border, value=fill or 0)
 
-    def _trusted_rows(self, bands: tuple[float, float]) -> Array:
-        """The papers measure the bands from their crop's edges. A smaller crop measures them from the frame's."""
-        first, height = (0, self.covered[0]) if self.side >= PAPER_CROP else (self.top, self.size[0])
+    def _trusted_rows(self, bands: tuple[float, float], is_scaled: bool) -> Array:
+        """The bands lie at the frame's edges. The papers' own crop has them at its edges, which covers the frame's."""
+        is_the_papers = self.side == PAPER_CROP and not is_scaled
+        first, height = (0, self.covered[0]) if is_the_papers else (self.top, self.size[0])
         rows = first + np.arange(self.side) + 0.5
         return (rows > bands[0] * self.size[0]) & (rows < height - bands[1] * self.size[0])

@@ -29,7 +29,8 @@ class MisfitAdapt(Method):
 
         def labels() -> Labels:
             classes, confidence = self.pseudo_labels(pixels, inside, depth)
-            counted = trusted(classes, confidence, inside, len(self.student.config.classes), self.config)
+            usable = inside & batch["target_trusted_rows"][:, :, None]
+            counted = trusted(classes, confidence, usable, len(self.student.config.classes), self.config)
             counted = counted if metres is None else counted & (metres[:, 0] > 0)  # a hole is NaN
             return Labels(classes, counted, {"counted_share": counted.sum() / inside.sum()})
 

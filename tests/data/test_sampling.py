@@ -65,6 +65,16 @@ def test_cityscapes_bands_are_rows_of_the_frame(tmp_path):
     assert Crops(dataset, "target", 128).batch(0, 0, 16)["target_trusted_rows"].float().mean() > 0.6
 
 
+@given(seed=st.integers(0, 999), scale=st.floats(0.5, 2), side=st.sampled_from([64, 511, 512, 513, 768]))
+def test_the_frames_bands_and_no_other_rows_are_ignored_whatever_the_crop(seed, scale, side):
+    is_clean = np.zeros((512, 8), np.uint8)
+    is_clean[15:-120] = 1
+    crop = Crop.draw(working_size(is_clean.shape, None, scale), side, np.random.default_rng(seed))
+    arrays = crop.arrays(Pixels(np.dstack([is_clean] * 3), is_clean, None), (15 / 512, 120 / 512))
+    differing = np.flatnonzero(arrays["trusted_rows"] != (arrays["label"][:, 0] == 1))
+    assert np.isin((crop.top + differing + 0.5) * 512 / crop.size[0], [15, 392]).all()  # but for a centre on an edge
+
+
 def test_a_users_own_rows_are_all_trusted(tmp_path):
     dataset = open_dataset(own_folder(tmp_path), Request("train"))
     assert Crops(dataset, "target", 48).batch(0, 0, 4)["target_trusted_rows"].all()

@@ -75,3 +75,14 @@ def test_the_confident_share_leaves_out_padding_and_weighs_only_trusted_rows(mon
     assert labels[0, 0].tolist() == [0] * 32 + [4] * 32
     assert weight[0, :, 0].tolist() == [1] * 64
     assert weight[0, :, 63].tolist() == [0] * 4 + [0.25] * 28 + [0] * 32
+
+
+def test_misfit_neither_counts_nor_ranks_untrusted_rows(monkeypatch):
+    method = METHODS["misfit-adapt"](True)
+    batch = random_batch(method)
+    confidence = torch.linspace(1, 0, 64)[:, None].expand(2, 64, 64)
+    monkeypatch.setattr(Teacher, "pseudo_labels", lambda *_: (torch.full((2, 64, 64), 4), confidence))
+    batch["target_depth"][:] = 5
+    batch["target_trusted_rows"][:, :14] = False
+    counted = method.inputs(batch)["target"].labels().weight
+    assert counted[0, :, 0].tolist() == [False] * 14 + [True] * 33 + [False] * 17  # the top 66% of 50 rows
