@@ -4,8 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from torch import nn
 
 from ..classes import Classes, read_classes
 from ..console import messages
@@ -25,6 +27,8 @@ from .record import other_run
 from .run_folder import RunFolder
 
 ROLES = ("source", "target")
+# For each model that a run has returned, the images whose labels went into it.
+trained_into: WeakKeyDictionary[nn.Module, list[str]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -137,7 +141,7 @@ def _as_recorded(data: TrainingData, options: Options, trained_before: Collectio
     }
     if not options.earlier:
         held = splitting.held_out(data.sources, data.val) if data.val else set()
-        before = {*trained_before, *_trained_into(options.peek("init"))}
+        before = {*trained_before, *_trained_on_by(options.peek("init"))}
     elif recorded := RunFolder(options.given["out"]).read_frames():
         _check_unchanged(recorded, frames, options.given["out"])
         held, before = set(recorded["held_out"]), {*trained_before, *recorded["trained"]}
@@ -153,8 +157,10 @@ def _as_recorded(data: TrainingData, options: Options, trained_before: Collectio
     )
 
 
-def _trained_into(init: Any) -> list[str]:
-    """The images whose labels went into `--init`, where that is one of our runs or a file in one."""
+def _trained_on_by(init: Any) -> list[str]:
+    """The images whose labels went into `--init`, where that is one of our runs, a file in one, or its model."""
+    if isinstance(init, nn.Module):
+        return trained_into.get(init, [])
     if not isinstance(init, str) or not Path(init).is_absolute():
         return []
     folder = RunFolder(Path(init) if Path(init).is_dir() else Path(init).parent)

@@ -19,7 +19,7 @@ from ..models.weights.loading import load
 from . import checkpoints, execution, figures
 from .callbacks import Callback, Run
 from .config import OptimiserConfig, RunConfig
-from .data import TrainingData
+from .data import TrainingData, trained_into
 from .distributed import Ranks, joined
 from .loader import default_workers, load_batches
 from .logs import JPEG_QUALITY, Line, RunLog, read_lines
@@ -218,6 +218,7 @@ class Trainer:
     def _finish(self) -> Run:
         folder, val = self.folder, self.data.val  # the ranks have met since the first one's last write
         model = load(folder.model, self.config.fused)
+        trained_into[model] = self.data.frames["trained"]
         if val and not self._scores:
             self._scores = validate(model, val.dataset, self._device, self.ranks)
         run = Run(model, self._scores, read_lines(folder.metrics), folder.root)

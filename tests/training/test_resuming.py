@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 import yaml
 
+from segfast import fit
 from segfast.methods.config import DaformerConfig
 from segfast.training import student
-from tests.support.builders import own_folder, scene, segfast, train, write
+from tests.support.builders import own_folder, scene, segfast, small, train, write
 from tests.support.runs import assert_same_weights, contents, metrics, zero_after_a_tenth
 
 HALVES = {"steps": 4, "save_every": 2}
@@ -71,7 +72,7 @@ def test_no_later_default_changes_a_run(tmp_path, monkeypatch, data, interrupt):
     assert metrics(train(**data, **HALVES, out=tmp_path / "new"))[0]["target"] != metrics(whole)[0]["target"]
 
 
-def test_a_moved_misfit_run_resumes_without_its_source(tmp_path, monkeypatch, data, interrupt):
+def test_a_moved_misfit_run_resumes_without_its_source(tmp_path, capsys, data, interrupt):
     options = {"recipe": "misfit", **data, "steps": 2, "adapt_steps": 4, "save_every": 2}
     whole = train(**options, out=tmp_path / "whole")
     interrupt(3, **options, out=tmp_path / "run")
@@ -80,6 +81,7 @@ def test_a_moved_misfit_run_resumes_without_its_source(tmp_path, monkeypatch, da
     with pytest.raises(SystemExit, match="--steps 2, not 3"):
         train(**options | {"steps": 3}, out=moved)
     assert_same_weights(train(**options, out=moved), whole)
+    assert "--source is gone" in capsys.readouterr().err
 
 
 def test_a_fine_tune_resumes_when_its_init_is_gone_but_not_when_it_is_another(tmp_path, monkeypatch, data, interrupt):
@@ -144,6 +146,12 @@ def test_frames_that_are_shared_stay_on_one_side(tmp_path, data, twelve):
     assert (trained(run), scored(run)) == (8, 8)
     run = train(recipe="misfit-adapt", init=run, target=data["target"], val=twelve, out=tmp_path / "later", steps=1)
     assert scored(run) == 8
+
+
+def test_a_returned_model_brings_along_what_it_was_trained_on(tmp_path, data, twelve):
+    first = fit(**small(recipe="supervised", source=data["source"], out=tmp_path / "first", steps=1))
+    later = {"recipe": "supervised", "source": data["val"], "val": twelve, "out": tmp_path / "later", "steps": 1}
+    assert scored(fit(**small(**later, init=first.model)).folder) == 8
 
 
 def test_a_val_that_is_added_on_resuming_never_scores_what_was_trained_on(tmp_path, data, twelve):
