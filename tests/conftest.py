@@ -1,6 +1,7 @@
 """Without a GPU the Triton kernels run under the interpreter, in the tests that ask for `kernel_device`."""
 
 import os
+import signal
 import tempfile
 
 import pytest
@@ -13,6 +14,7 @@ os.environ["SEGFAST_STRICT"] = "1"  # a kernel that fails its self-check fails t
 CACHE_HOME = tempfile.TemporaryDirectory(prefix="segfast-tests-")  # removed when the process ends
 os.environ["XDG_CACHE_HOME"] = CACHE_HOME.name
 os.environ.pop("TRITON_INTERPRET", None)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts its background jobs with it ignored
 
 from segfast import graphs  # noqa: E402
 from segfast_kernels import backends  # noqa: E402  (reads TRITON_INTERPRET)

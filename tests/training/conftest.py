@@ -2,6 +2,7 @@ from functools import partial
 from itertools import count
 
 import pytest
+import torch
 
 from segfast.models.weights import storage
 from segfast.training.stepper import Stepper
@@ -33,6 +34,14 @@ def command(tmp_path, data):
         return {"recipe": recipe, **data, "source": None, "init": tmp_path / "trained.safetensors"} | more
 
     return options
+
+
+@pytest.fixture
+def repeatable(monkeypatch):
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
 
 
 @pytest.fixture

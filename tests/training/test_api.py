@@ -11,6 +11,7 @@ from PIL import Image
 import segfast
 from segfast import SegfastError
 from segfast.inference.network import Network
+from segfast.models.segmenter import Segmenter
 from segfast_kernels import backends
 from tests.support import own_method
 from tests.support.builders import NAMES, scene, small, tiny_model, train
@@ -119,6 +120,21 @@ def test_fit_leaves_the_process_as_it_found_it(data):
         before = settings()
         segfast.fit(**small(**data, deterministic=True))
         assert settings() == before
+
+
+def test_fp32_is_true_in_training_scoring_and_predicting(data, monkeypatch):
+    rounds, segment = [], Segmenter.segment
+
+    def noting(*arguments):
+        rounds.append(torch.backends.cudnn.allow_tf32)
+        return segment(*arguments)
+
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    monkeypatch.setattr(Segmenter, "segment", noting)
+    model = segfast.fit(**small(**data, steps=1, precision="fp32")).model
+    in_training = len(rounds)
+    segfast.Predictor(model, device="cpu")(IMAGE)
+    assert len(rounds) > in_training > 0 and not any(rounds)
 
 
 class Noting(segfast.Callback):

@@ -2,19 +2,16 @@
 
 import pytest
 import torch
-from torch.profiler import profile
 
 import segfast as library
 from segfast.methods.samples import sample_batch
 from segfast.options import declared
 from segfast.runtime import Runtime
-from segfast.training import execution
 from segfast.training.config import OptimiserConfig
 from segfast.training.optimiser import parameter_groups
 from segfast.training.recipes import RECIPES
 from segfast.training.stepper import Stepper
 from tests.support.builders import NAMES, backward, own_folder, small, tiny_model, train, trainer_for
-from tests.support.methods import METHODS
 from tests.support.runs import assert_same_weights
 
 CPU = torch.device("cpu")
@@ -128,21 +125,3 @@ def test_a_runs_settings_serve_for_a_longer_run_and_another_recipe(tmp_path, dat
 def test_a_target_that_exists_may_go_unused(tmp_path, capsys, data):
     train(recipe="supervised", **data, out=tmp_path / "run", steps=1)
     assert capsys.readouterr().err.count("--target is unused") == 1
-
-
-def test_determinism_fills_no_fresh_memory():
-    """PyTorch fills fresh memory below the dispatcher, where only the profiler sees it. On a GPU each is a launch."""
-    stepper = Stepper(METHODS["memcdt"](True), Runtime(CPU), OptimiserConfig())
-    batch = sample_batch(stepper.method, 2, 32)
-
-    def fills():
-        with profile() as profiled:
-            stepper(0, batch)
-        return sum(event.name == "aten::fill_" for event in profiled.events())
-
-    usual = fills()
-    with execution.torch_settings(stepper.runtime, deterministic=True):
-        assert torch.are_deterministic_algorithms_enabled()
-        assert fills() <= usual
-        torch.utils.deterministic.fill_uninitialized_memory = True
-        assert fills() > usual + 100

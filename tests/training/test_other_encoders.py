@@ -15,7 +15,6 @@ from segfast.methods.daformer import Daformer
 from segfast.methods.misfit import MisfitAdapt
 from segfast.methods.samples import sample_batch
 from segfast.models.config import ENCODERS
-from segfast.models.weights import storage
 from segfast.runtime import Runtime
 from segfast.training import memory
 from segfast.training.config import OptimiserConfig
@@ -23,7 +22,9 @@ from segfast.training.stepper import Stepper
 from segfast_kernels import backends
 from tests.support import builders
 from tests.support.checkpoints import SMALL_VIT, model_on
+from tests.support.devices import half_precision
 from tests.support.meta_trace import traced
+from tests.support.runs import saved_step
 
 RESNET, META, MASKING = "timm/test_resnet", torch.device("meta"), MaskingConfig(mask_cell=8)
 
@@ -65,17 +66,9 @@ def test_fused_is_plain_through_the_kernels(kernel_device, name):
         assert (fused[1][key] - gradient).norm() <= 1e-3 * gradient.norm() + 1e-5, key
 
 
-@pytest.fixture
-def repeatable(monkeypatch):
-    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.use_deterministic_algorithms(True)
-    yield
-    torch.use_deterministic_algorithms(False)
-
-
 @pytest.mark.parametrize("name", METHODS)
 def test_replays_are_the_direct_steps_bit_for_bit(graph_device, repeatable, name):
-    where, config = Runtime(graph_device, "bf16"), OptimiserConfig(50, 1e-3, warm_up=5)
+    where, config = Runtime(graph_device, half_precision(graph_device)), OptimiserConfig(50, 1e-3, warm_up=5)
     replayed, direct = (Stepper(METHODS[name](True), where, config) for _ in range(2))
     direct.captures = False
     for step in (0, 1, 30):
@@ -124,7 +117,7 @@ def test_training_resuming_and_predicting(tmp_path, monkeypatch, encoder, recipe
     whole = segfast.fit(**options, out=tmp_path / "whole").model
     with pytest.raises(EOFError):
         segfast.fit(**options, out=tmp_path / "resumed", callbacks=[Interruption()])
-    assert storage_step(tmp_path / "resumed") == 2
+    assert saved_step(tmp_path / "resumed") == 2
     segfast.fit(**options, out=tmp_path / "resumed")
     resumed = segfast.load(tmp_path / "resumed")
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)
@@ -134,10 +127,6 @@ def test_training_resuming_and_predicting(tmp_path, monkeypatch, encoder, recipe
         assert value.equal(start.encoder.state_dict()[name]) == (name.rpartition(".")[0] in frozen), name
     assert resumed.config.scale == 1.5
     assert segfast.Predictor(resumed, window=32)(folder / "images" / "0.png").shape == (48, 64)
-
-
-def storage_step(run):
-    return storage.read_training_state(run / "checkpoint.safetensors")["step"]
 
 
 def test_a_method_that_routes_attention_refuses_a_timm_backbone(tmp_path):

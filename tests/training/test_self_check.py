@@ -18,6 +18,7 @@ from segfast.training.stepper import Stepper
 from segfast_kernels import backends
 from segfast_kernels.batch_norm import kernel
 from tests.support.builders import segfast, tiny_model, train
+from tests.support.devices import half_precision
 from tests.support.runs import assert_same_weights
 
 
@@ -145,8 +146,11 @@ def test_check_prints_versions_and_each_verdict(device, monkeypatch, capsys):
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["bf16", "fp16", "fp32"])
 def test_this_gpu_passes_at_the_papers_shapes(precision, capsys):
+    if precision == "bf16" and half_precision(torch.device("cuda")) != "bf16":
+        pytest.skip("bf16 needs a GPU from sm_80 on")
+    runnable = set(backends.KERNELS) - set(backends.fallbacks("cuda"))
     segfast("check", precision=precision)
-    assert capsys.readouterr().out.count("passed") == len(backends.KERNELS) + 1
+    assert capsys.readouterr().out.count("passed") == len(runnable) + 1  # and the graph
 
 
 def test_the_lean_order_is_taken_where_one_batch_would_not_fit_and_kept(tmp_path, data, monkeypatch, capsys):

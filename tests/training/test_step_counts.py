@@ -4,20 +4,21 @@ from dataclasses import replace
 
 import pytest
 import torch
+from torch.profiler import profile
 
 from benchmarks.counts import totals, trace_step
 from benchmarks.recipes import method_and_batch
 from segfast.methods.samples import sample_batch
 from segfast.models.config import ENCODERS
 from segfast.runtime import Runtime
-from segfast.training import memory
+from segfast.training import execution, memory
 from segfast.training.config import OptimiserConfig
 from segfast.training.stepper import Stepper
 from segfast_kernels import backends
 from tests.support.meta_trace import traced
 from tests.support.methods import METHODS
 
-META = torch.device("meta")
+META, CPU = torch.device("meta"), torch.device("cpu")
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
@@ -57,3 +58,25 @@ def test_the_estimate_that_chooses_the_order_is_near_the_count(monkeypatch, reci
     method, _ = method_and_batch(recipe, encoder, 32, fused=True, device="meta")
     monkeypatch.setattr(backends, "triton_obstacle", lambda device: None)
     assert memory.one_batch_bytes(method, size, crop, Runtime(META, precision)) == pytest.approx(counted, rel=0.15)
+
+
+@pytest.mark.parametrize("name", ["memcdt", "misfit-adapt"])
+def test_determinism_adds_at_most_a_hundred_launches(name):
+    """The trace counts operators. PyTorch fills fresh memory beneath them, at a launch each, which a profile shows."""
+    on_meta, on_cpu = (Stepper(METHODS[name](True), Runtime(each, "bf16"), OptimiserConfig()) for each in (META, CPU))
+    batch = sample_batch(on_cpu.method, 2, 32)
+
+    def launches():
+        with traced() as trace:
+            on_meta(0, batch)
+        with profile() as profiled:
+            on_cpu(0, batch)
+        fills = sum(event.name() == "aten::fill_" for event in profiled.profiler.kineto_results.events())
+        return sum(launch.count for launch in trace.launches) + fills
+
+    usual = launches()
+    with execution.torch_settings(on_cpu.runtime, deterministic=True):
+        assert torch.are_deterministic_algorithms_enabled()
+        assert launches() <= usual + 100
+        torch.utils.deterministic.fill_uninitialized_memory = True
+        assert launches() > usual + 100

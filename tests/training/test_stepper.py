@@ -14,9 +14,10 @@ from segfast.training.config import OptimiserConfig
 from segfast.training.optimiser import FIRST_LOSS_SCALE, lr_factor, parameter_groups
 from segfast.training.stepper import Stepper
 from tests.support.builders import backward
+from tests.support.devices import half_precision
 from tests.support.methods import METHODS
 
-CPU, STEPS, LR = torch.device("cpu"), 50, 1e-3
+CPU, GPU, STEPS, LR = torch.device("cpu"), torch.device("cuda"), 50, 1e-3
 CONFIG = OptimiserConfig(STEPS, LR, warm_up=5)
 ORDERS = [*((name, False) for name in METHODS), ("daformer", True), ("memcdt", True)]
 
@@ -37,17 +38,9 @@ def state(stepper):
     return {name: value.clone() for name, value in (stepper.state() | stepper.method.student.state_dict()).items()}
 
 
-@pytest.fixture
-def repeatable(monkeypatch):
-    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.use_deterministic_algorithms(True)
-    yield
-    torch.use_deterministic_algorithms(False)
-
-
 @pytest.mark.parametrize(("name", "lean"), ORDERS)
 def test_replays_follow_new_data_and_schedules_bit_for_bit(graph_device, repeatable, name, lean):
-    replayed, direct = (stepper_for(name, device=graph_device, precision="bf16", lean=lean) for _ in range(2))
+    replayed, direct = (stepper_for(name, True, graph_device, half_precision(graph_device), lean) for _ in range(2))
     direct.captures = False
     steps = [0, 1, 2, 30]
     assert take(replayed, steps) == take(direct, steps)
@@ -79,7 +72,7 @@ def test_a_replay_stops_updating_at_a_non_finite_loss(graph_device):
 @pytest.mark.gpu
 @pytest.mark.parametrize(("name", "lean"), ORDERS)
 def test_a_replayed_step_never_waits_for_the_gpu(name, lean):
-    stepper = stepper_for(name, device=torch.device("cuda"), precision="bf16", lean=lean)
+    stepper = stepper_for(name, True, GPU, half_precision(GPU), lean)
     batch = {key: value.pin_memory() for key, value in sample_batch(stepper.method, 2, 64).items()}
     stepper(0, batch)
     torch.cuda.set_sync_debug_mode("error")
@@ -156,4 +149,4 @@ def test_fifty_fused_steps_track_the_plain_ones(graph_device, name):
 
     plain = losses(False, "fp32")
     assert ((losses(True, "fp32") - plain).abs() / plain).max() < 0.01
-    assert ((losses(True, "bf16") - plain).abs() / plain).mean() < 0.03
+    assert ((losses(True, half_precision(graph_device)) - plain).abs() / plain).mean() < 0.03
