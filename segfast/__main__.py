@@ -1,4 +1,4 @@
-"""SegFormer domain adaptation on fused kernels."""
+"""Train a semantic segmentation model, adapt it to a new domain, and use it."""
 
 import argparse
 

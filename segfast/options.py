@@ -18,7 +18,7 @@ Declared = Mapping[str, "dataclasses.Field[Any]"]
 
 
 def option(parse: Parse, description: str, default: Any = None, repeats: bool = False) -> Any:
-    """A description that ends in "(default: ...)" says what decides the value. `repeats` gathers a list."""
+    """`description` is full sentences, with "(default: ...)" after them if the value varies. `repeats` makes a list."""
     return dataclasses.field(default=default, metadata={"parse": parse, "help": description, "repeats": repeats})
 
 
@@ -136,5 +136,9 @@ weight = number(float, 0)
 class DeviceConfig(Config):
     """Every command that runs a model has these."""
 
-    device: str = option(text, "auto, cpu, cuda or cuda:N", "auto")
-    precision: str = option(one_of("auto", "bf16", "fp16", "fp32"), "auto, bf16, fp16 or fp32", "auto")
+    device: str = option(text, "Run on cpu, cuda or cuda:N. With auto, a GPU is used if there is one.", "auto")
+    precision: str = option(
+        one_of("auto", "bf16", "fp16", "fp32"),
+        "Compute in bf16, fp16 or fp32. With auto, a GPU uses half precision, except in training without --fused.",
+        "auto",
+    )

@@ -9,9 +9,11 @@ from .parsing import add_options, given_options
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", type=path, nargs="?", help="dataset to read through")
-    parser.add_argument("--out", type=path, help="contact sheet to write (default: <dataset>-check.png)")
-    parser.add_argument("--no-depth", action="store_true", help="leave out the dataset's depth")
+    parser.add_argument(
+        "data", type=path, nargs="?", help="Read this dataset through. Without one, the kernels are checked."
+    )
+    parser.add_argument("--out", type=path, help="Write the contact sheet to this file. (default: <dataset>-check.png)")
+    parser.add_argument("--no-depth", action="store_true", help="Leave out the dataset's depth.")
     add_options(parser, OPTIONS, "classes", "short_side", "depth_unit", "cache", "device", "precision")
     parser.set_defaults(run=run)
 

@@ -9,12 +9,18 @@ from .parsing import add_options, given_options
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("first", metavar="MODEL", help="the run folder, checkpoint or hub name to compare against")
-    parser.add_argument("others", metavar="MODEL", nargs="+", help="one or more other models")
-    parser.add_argument("data", metavar="DATA", type=path, help="a dataset or a folder of images")
-    parser.add_argument("--split", choices=("train", "val"), help="of Cityscapes or ACDC (default: val)")
-    parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
-    parser.add_argument("--out", type=path, help="the sheet of frames that differ most (default: DATA-compare.png)")
+    parser.add_argument(
+        "first", metavar="MODEL", help="The other models are set against this run folder, checkpoint or hub name."
+    )
+    parser.add_argument("others", metavar="MODEL", nargs="+", help="Name one or more other models.")
+    parser.add_argument("data", metavar="DATA", type=path, help="Run the models on this dataset or folder of images.")
+    parser.add_argument(
+        "--split", choices=("train", "val"), help="Read this split of a dataset that has several. (default: val)"
+    )
+    parser.add_argument("--json", action="store_true", help="Print JSON instead of tables.")
+    parser.add_argument(
+        "--out", type=path, help="Draw the frames that differ most in this file. (default: DATA-compare.png)"
+    )
     add_options(parser, OPTIONS)
     parser.set_defaults(run=run)
 

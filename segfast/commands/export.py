@@ -8,9 +8,11 @@ FORMATS = ("onnx", "transformers", "daformer")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="run folder, checkpoint or hub name")
-    parser.add_argument("--format", choices=FORMATS, required=True)
-    parser.add_argument("--out", type=path, required=True, help="a new file, or for transformers a new folder")
+    parser.add_argument("model", help="The model is a run folder, a checkpoint or a name on the Hugging Face hub.")
+    parser.add_argument("--format", choices=FORMATS, required=True, help="Write the model in this format.")
+    parser.add_argument(
+        "--out", type=path, required=True, help="Write this new file, or for transformers this new folder."
+    )
     parser.set_defaults(run=run)
 
 

@@ -12,9 +12,9 @@ MEASURES = ("crop", "beta", "depth_beta", "near")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", type=path, help="the target dataset")
-    parser.add_argument("--out", type=path, required=True, help="style file to write")
-    parser.add_argument("--no-depth", action="store_true", help="colour only, even if the data has depth")
+    parser.add_argument("data", type=path, help="Measure the style of this dataset.")
+    parser.add_argument("--out", type=path, required=True, help="Write the style to this file.")
+    parser.add_argument("--no-depth", action="store_true", help="Measure colour only, even if the data has depth.")
     add_options(parser, OPTIONS, *MEASURES, "short_side", "depth_unit", "cache")
     parser.set_defaults(run=run)
 

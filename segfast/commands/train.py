@@ -10,7 +10,7 @@ from .parsing import add_options, given_options
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options]"
     add_options(parser, OPTIONS)
-    parser.add_argument("--config", type=path, help="YAML file of these settings; the command line wins")
+    parser.add_argument("--config", type=path, help="Read options from this YAML file. Those on the command line win.")
     parser.set_defaults(run=run)
 
 

@@ -53,43 +53,65 @@ def _is_item(value: Any) -> bool:
 @dataclass(frozen=True)
 class DataConfig(Config):
     source: tuple[Path | Items, ...] = option(
-        datasets, "labelled dataset, which may be repeated; with no data named, scenes are generated", (), repeats=True
+        datasets,
+        "Train on this labelled dataset. Repeat the option for several. With no data named, a demo runs on generated "
+        "scenes.",
+        (),
+        repeats=True,
     )
     target: tuple[Path | Items, ...] = option(
-        datasets, "dataset to adapt to, which may be repeated; its labels are never opened", (), repeats=True
+        datasets,
+        "Adapt to this dataset, whose labels are never opened. Repeat the option for several.",
+        (),
+        repeats=True,
     )
     val: tuple[Path | Items, ...] = option(
-        one_dataset, "labelled dataset to score, along the way and at the end", (), repeats=True
+        one_dataset, "Score the model on this labelled dataset, during training and at the end.", (), repeats=True
     )
     classes: Path | tuple[str, ...] | None = option(
-        file_or_names, "class list, with one name a line (default: the dataset's classes.txt)"
+        file_or_names,
+        "Read the classes from this file, which has one name on each line. (default: the dataset's own list)",
     )
-    short_side: int | None = option(count, "shrink your own larger images to this shorter side")
-    depth_unit: str | None = option(text, "unit of your own depth files: mm, cm, m, or the metres in one unit")
+    short_side: int | None = option(
+        count,
+        "Shrink your own images until their shorter side has this many pixels. Smaller images are left as they are.",
+    )
+    depth_unit: str | None = option(
+        text, "Say what your own depth files count in: mm, cm, m, or a number that gives the metres in one unit."
+    )
     cache: str | None = option(
-        name_or_path("off"), "folder for decoded images, or `off` (default: segfast in your cache folder)"
+        name_or_path("off"),
+        "Keep decoded images in this folder. `off` keeps none. (default: segfast/ in your cache folder)",
     )
 
 
 @dataclass(frozen=True)
 class SamplingConfig(Config):
-    crop: int = option(number(int, 32, 8192), "side of the training crops, in pixels", 512)
-    batch_size: int = option(count, "source crops in a step, and as many target crops (default: the recipe's)", 2)
+    crop: int = option(number(int, 32, 8192), "Train on square crops with a side of this many pixels.", 512)
+    batch_size: int = option(
+        count, "Each step takes this many source crops, and as many target crops. (default: the recipe's)", 2
+    )
     scaling: float = option(
         number(float, 1, 4),
-        "largest factor by which a frame is shrunk or enlarged before cropping (default: the recipe's)",
+        "Before it is cropped, each frame is shrunk or enlarged at random by up to this factor. 1 turns that off. "
+        "(default: the recipe's)",
         1.0,
     )
-    seed: int = option(number(int, 0, 2**32 - 1), "seed of every random draw", 0)
+    seed: int = option(number(int, 0, 2**32 - 1), "Every random choice in the run follows from this number.", 0)
     rare_class_share: float = option(
         share,
-        "share of the source crops that rare class sampling draws "
-        "(default: in self-training, 1 on the benchmarks and 0.5 on your own data; otherwise 0)",
+        "Draw this share of the source crops by rare class sampling, and the rest uniformly. (default: in the papers' "
+        "self-training, 1 on the benchmarks and 0.5 on your own data; otherwise 0)",
         0.0,
     )
     rare_class_temperature: float = option(
-        number(float, 1e-3), "temperature of rare class sampling; a lower one favours the rarest classes more", 0.01
+        number(float, 1e-3),
+        "The lower this temperature is, the more rare class sampling favours the rarest classes.",
+        0.01,
     )
     rare_class_pixels: int = option(
-        count, "pixels of a class that a 2048×1024 frame needs to be drawn for it; a crop needs half as many", 3000
+        count,
+        "A 2048×1024 frame is drawn for a rare class only if it has more than this many pixels of it. A crop needs "
+        "half as many.",
+        3000,
     )

@@ -14,12 +14,21 @@ LARGE_FRAME_WINDOW = 1024
 @dataclass(frozen=True)
 class Views(Config):
     short_side: int | None = option(
-        number(int, 1), "shrink larger images to this shorter side (default: the benchmark's, or the model's)"
+        number(int, 1),
+        "Shrink larger images until their shorter side has this many pixels. (default: the benchmark's, or the "
+        "model's)",
     )
-    window: int | None = option(number(int, 32), "side of a sliding window (default: whole images, to 4096×2048)")
-    stride: int | None = option(number(int, 1), "pixels from one window to the next (default: 3/4 of --window)")
-    flip: bool = option(flag, "average with the mirrored image's logits", False)
-    batch_size: int | None = option(number(int, 1), "images or windows at a time (default: by their size)")
+    window: int | None = option(
+        number(int, 32),
+        "Slide a square window with this side over each image. (default: whole images, up to 4096×2048)",
+    )
+    stride: int | None = option(
+        number(int, 1), "Move the window by this many pixels at a time. (default: 3/4 of --window)"
+    )
+    flip: bool = option(flag, "Also run the mirrored image, and average the two sets of logits.", False)
+    batch_size: int | None = option(
+        number(int, 1), "Run this many images or windows at a time. (default: as many as suit their size)"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

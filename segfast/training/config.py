@@ -33,58 +33,104 @@ class ModelOptions(Config):
 
     encoder: str | None = option(
         text,
-        "dinov2_s, dinov2_b, dinov2_l, mit_b0 to mit_b5, pvt_v2_b0 to pvt_v2_b5, mit_tiny or timm/NAME "
-        "(default: --init's, or the recipe's)",
+        "Choose the encoder: dinov2_s, dinov2_b, dinov2_l, mit_b0 to mit_b5, pvt_v2_b0 to pvt_v2_b5, mit_tiny or "
+        "timm/NAME. (default: that of --init, or the recipe's)",
     )
-    head: str | None = option(one_of(*HEAD_NAMES), f"{', '.join(HEAD_NAMES)} (default: --init's, or the recipe's)")
-    head_width: int | None = option(count, "channels in the head (default: the papers')")
+    head: str | None = option(
+        one_of(*HEAD_NAMES), f"Choose the head: {', '.join(HEAD_NAMES)}. (default: that of --init, or the recipe's)"
+    )
+    head_width: int | None = option(
+        count, "Give the head this many channels. (default: that of --init, or the head's usual width)"
+    )
     scale: float | None = option(
         number(float, MIN_SCALE, MAX_SCALE),
-        "factor by which the model enlarges its input (default: --init's, or the recipe's)",
+        "The model enlarges every image by this factor before it encodes it, in training and afterwards. (default: "
+        "that of --init, or the recipe's)",
     )
     init: Any = option(
-        _name_or_model, "run, checkpoint or hub name to start from, or `random` (default: the pretrained encoder)"
+        _name_or_model,
+        "Start from this run folder, checkpoint or name on the Hugging Face hub, or from `random` weights. (default: "
+        "the encoder's pretrained weights)",
     )
     freeze: int | str = option(
-        _blocks_or_encoder, "number of the encoder's first blocks that do not train, or `encoder` for all of it", 0
+        _blocks_or_encoder,
+        "Keep this many of the encoder's first blocks from training. `encoder` freezes all of it.",
+        0,
     )
     fusion: str = option(
         one_of(*FUSIONS),
-        "how depth joins colour: none, key-swap or cross (default: none; key-swap in MISFIT)",
+        "Choose how depth joins colour: key-swap, cross, or none for a model that takes no depth. (default: none; "
+        "key-swap in MISFIT)",
         "none",
     )
-    near: float | None = option(number(float, 1e-6), "metres at which inverse depth is 1 (default: from the source)")
+    near: float | None = option(
+        number(float, 1e-6),
+        "The model sees depth as this distance, in metres, divided by each pixel's. Nearer pixels all count as 1. "
+        "(default: measured from the data)",
+    )
 
 
 @dataclass(frozen=True)
 class OptimiserConfig(Config):
-    steps: int = option(count, "training steps (default: the recipe's)", 40_000)
-    lr: float = option(weight, "the encoder's peak learning rate (default: 6e-5; 6e-4 from random weights)", 6e-5)
-    head_lr_factor: float = option(
-        weight, "the head's learning rate as a multiple of --lr (default: 10; 1 from random weights)", 10.0
+    steps: int = option(count, "Train for this many steps. (default: the recipe's)", 40_000)
+    lr: float = option(
+        weight,
+        "Set the encoder's peak learning rate. (default: 6e-5 in the papers' recipes; 6e-4 from random weights)",
+        6e-5,
     )
-    layer_decay: float = option(share, "each encoder block's learning rate as a share of the next block's", 1.0)
-    weight_decay: float = option(weight, "AdamW's weight decay, on all but the encoder's norms", 0.01)
+    head_lr_factor: float = option(
+        weight,
+        "The head learns at this multiple of --lr. (default: 10 in the papers' recipes; 1 from random weights)",
+        10.0,
+    )
+    layer_decay: float = option(
+        share,
+        "Each block of the encoder learns at this share of the next block's rate. (default: 1 in the papers' recipes)",
+        1.0,
+    )
+    weight_decay: float = option(weight, "Set AdamW's weight decay. The encoder's norms never decay.", 0.01)
     warm_up: int = option(
-        number(int, 0), "steps over which the learning rate rises (default: 1,500, or a tenth of a shorter run)", 1500
+        number(int, 0),
+        "The learning rate rises to its peak over this many steps. (default: 1,500, or a tenth of --steps if that is "
+        "less)",
+        1500,
     )
     class_weights: tuple[float, ...] = option(
-        _weights, "weight of each class in the cross-entropy, as in 1,1,5 (default: 1 for all)", ()
+        _weights,
+        "Weigh the cross-entropy by class, with one number for each class, as in 1,1,5. (default: 1 for all)",
+        (),
     )
 
 
 @dataclass(frozen=True)
 class RunConfig(DeviceConfig):
-    fused: bool = option(flag, "use the fused ops, and run all branches as one batch", False)
-    out: Path | None = option(path, "run folder; the same command resumes it (default: a new one in runs/)")
+    fused: bool = option(
+        flag, "Train on the fused kernels, with all branches as one batch. The maths is the same as without it.", False
+    )
+    out: Path | None = option(
+        path, "Keep the run in this folder. Repeating the command resumes it. (default: a new folder in runs/)"
+    )
     order: str = option(
         one_of("auto", "one-batch", "lean"),
-        "how --fused runs the branches: one-batch, lean for half the memory, or auto",
+        "Choose how --fused runs a method's branches: one-batch runs them together, lean runs them in turn in about "
+        "half the memory, and auto takes lean only where one batch would not fit.",
         "auto",
     )
-    deterministic: bool = option(flag, "give the same bits on every run, at some cost in speed on a GPU", False)
-    workers: int | None = option(number(int, 0), "processes that read data (default: up to 8 for a GPU, else 0)")
-    log_every: int = option(count, "steps between lines of metrics.jsonl", 50)
-    save_every: int = option(count, "steps between checkpoints", 2000)
-    val_every: int = option(number(int, 0), "steps between scores on --val; 0 for the last step only", 4000)
-    picture_every: int = option(number(int, 0), "steps between picture panels; 0 for the last step only", 1000)
+    deterministic: bool = option(
+        flag, "Give the same result, bit for bit, on every run. This costs some speed on a GPU.", False
+    )
+    workers: int | None = option(
+        number(int, 0), "Read the data in this many extra processes. (default: up to 8 with a GPU, and 0 on a CPU)"
+    )
+    log_every: int = option(count, "Write a line to metrics.jsonl after every so many steps.", 50)
+    save_every: int = option(count, "Write a checkpoint after every so many steps.", 2000)
+    val_every: int = option(
+        number(int, 0),
+        "Score the model on --val after every so many steps. With 0, only the last step is scored.",
+        4000,
+    )
+    picture_every: int = option(
+        number(int, 0),
+        "Draw a panel of crops and predictions after every so many steps. With 0, only the last step is drawn.",
+        1000,
+    )

@@ -20,7 +20,9 @@ class Recipe:
 
 @dataclass(frozen=True)
 class StagesConfig(Config):
-    adapt_steps: int | None = option(count, "steps of misfit's second stage (default: --steps if given, or 40,000)")
+    adapt_steps: int | None = option(
+        count, "Train the second stage of misfit for this many steps. (default: --steps if it is given, or 40,000)"
+    )
 
 
 RECIPES = {
