@@ -11,7 +11,7 @@ from segfast.__main__ import main
 from segfast.models.config import ENCODERS
 from segfast.models.weights import storage
 from tests.support import pages
-from tests.support.builders import own_folder
+from tests.support.builders import own_folder, write
 from tests.support.checkpoints import SMALL_VIT, small_dinov2, small_model
 
 SMALL = shlex.split("--steps 1 --crop 32 --batch-size 2 --device cpu --cache off")
@@ -28,6 +28,7 @@ def test_the_snippets_run_and_agree(tmp_path, monkeypatch, capsys, hub):
     own_folder(tmp_path / "data" / "orchard", depth=False)
 
     rgb, logits = torch.randint(256, (1, 3, 40, 56), dtype=torch.uint8), []
+    write(tmp_path / "photo.png", rgb[0].permute(1, 2, 0).numpy())
     for language, code in pages.blocks("docs/models.md"):
         if language == "python":
             exec(code, names := {"rgb": rgb, "metres": 9 * torch.rand(1, 1, 40, 56)})
