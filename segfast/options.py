@@ -127,6 +127,14 @@ def number(kind: type[int] | type[float], low: float, high: float = math.inf) ->
     return parse
 
 
+def number_list(parse: Parse, value: Any) -> tuple[Any, ...]:
+    """A list, or text with commas. Empty if any of it is not what `parse` takes."""
+    try:
+        return tuple(map(parse, value if isinstance(value, list | tuple) else str(value).split(",")))
+    except ValueError:
+        return ()
+
+
 count = number(int, 1)
 share = number(float, 0, 1)
 weight = number(float, 0)

@@ -14,7 +14,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", type=path, help="Write the contact sheet to this file. (default: <dataset>-check.png)")
     parser.add_argument("--no-depth", action="store_true", help="Leave out the dataset's depth.")
-    add_options(parser, OPTIONS, "classes", "short_side", "depth_unit", "cache", "device", "precision")
+    add_options(
+        parser, OPTIONS, "classes", "short_side", "bands", "value_range", "depth_unit", "cache", "device", "precision"
+    )
     parser.set_defaults(run=run)
 
 

@@ -1,4 +1,4 @@
-"""Write a mask of class ids, and an overlay, for each image."""
+"""Write a mask of class ids, and an overlay, for each image and each frame of a video."""
 
 import argparse
 from pathlib import Path
@@ -11,12 +11,17 @@ from .parsing import add_options, given_options
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="run folder, checkpoint or hub name")
-    parser.add_argument("images", type=_input_path, nargs="+", help="datasets, folders of images, or images")
-    parser.add_argument("--out", type=path, required=True, help="gets labels/, overlays/ and legend.png")
-    parser.add_argument("--no-overlays", action="store_true", help="write only the masks")
-    parser.add_argument("--submission", choices=("cityscapes", "acdc"), help="also write the zip that its server takes")
+    parser.add_argument("inputs", type=_input_path, nargs="+", help="images, videos, folders of them, or datasets")
+    parser.add_argument("--out", type=path, required=True, help="Write labels/, overlays/ and legend.png here.")
+    parser.add_argument("--no-overlays", action="store_true", help="Write no overlays and no legend.")
+    parser.add_argument("--confidence", action="store_true", help="Also write the probability of each pixel's class.")
     parser.add_argument(
-        "--split", choices=("train", "val", "test"), help="of Cityscapes or ACDC (default: val; test for a submission)"
+        "--submission", choices=("cityscapes", "acdc"), help="Also write the zip file that this server takes."
+    )
+    parser.add_argument(
+        "--split",
+        choices=("train", "val", "test"),
+        help="Read this split of a dataset that has them. (default: val, or test for a submission)",
     )
     add_options(parser, declared(Views, DeviceConfig))
     add_options(parser, OPTIONS, "depth_unit")
@@ -35,11 +40,11 @@ def run(arguments: argparse.Namespace) -> None:
     from ..inference.submissions import SERVERS
 
     predictor = Predictor.load(arguments.model, **given)
-    outputs = Outputs(arguments.out, not arguments.no_overlays, SERVERS.get(arguments.submission))
+    outputs = Outputs(arguments.out, not arguments.no_overlays, SERVERS.get(arguments.submission), arguments.confidence)
     request = Request(
         "test" if outputs.server else "val", depth=predictor.model.config.takes_depth, depth_unit=depth_unit
     )
-    datasets = [open_input(each, request, arguments.split) for each in arguments.images]
+    datasets = [open_input(each, request, arguments.split) for each in arguments.inputs]
 
     count = outputs.write(predictor, datasets)
     messages.print(f"Wrote {count} mask{'s' * (count != 1)}{' with overlays' * outputs.overlays} to {outputs.folder}")

@@ -15,7 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", type=path, help="Measure the style of this dataset.")
     parser.add_argument("--out", type=path, required=True, help="Write the style to this file.")
     parser.add_argument("--no-depth", action="store_true", help="Measure colour only, even if the data has depth.")
-    add_options(parser, OPTIONS, *MEASURES, "short_side", "depth_unit", "cache")
+    add_options(parser, OPTIONS, *MEASURES, "short_side", "bands", "value_range", "depth_unit", "cache")
     parser.set_defaults(run=run)
 
 
@@ -27,17 +27,20 @@ def run(arguments: argparse.Namespace) -> None:
     from ..console import messages
     from ..data.layouts import holds, open_dataset
     from ..data.survey import check_depth_scale, survey
+    from ..data.video import is_video
     from ..training.data import request_for
     from ..training.styles import STYLE_FORMAT, DomainStyle, default_near
 
     if arguments.out.exists() and not (arguments.out.is_file() and STYLE_FORMAT.holds(arguments.out)):
         raise SegfastError(f"{arguments.out} exists, and is not a style file. Choose another --out.")
     depth = not arguments.no_depth and holds(arguments.data, request_for(data, "target", False), "depth")
-    target = open_dataset(arguments.data, request_for(data, "target", depth))
+    opened = open_dataset(arguments.data, request_for(data, "target", depth))
+    # A video can only be cropped quickly from the cache.
+    found = survey(opened, keep_pixels=any(is_video(frame.image) for frame in opened.frames))
+    target = found.dataset
     if depth:
-        metres = survey(target).metres
-        near = near or default_near(target, metres)
-        check_depth_scale(target, metres, near)
+        near = near or default_near(target, found.metres)
+        check_depth_scale(target, found.metres, near)
 
     style = DomainStyle.measure([target], crop, beta, depth_beta, near if depth else None)
     arguments.out.parent.mkdir(parents=True, exist_ok=True)

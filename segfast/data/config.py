@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from ..options import Config, count, name_or_path, number, option, path, share, text
+from ..reading import Reading
 
 
 @runtime_checkable
@@ -51,7 +52,7 @@ def _is_item(value: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class DataConfig(Config):
+class DataConfig(Reading):
     source: tuple[Path | Items, ...] = option(
         datasets,
         "Train on this labelled dataset. Repeat the option for several. With no data named, a demo runs on generated "

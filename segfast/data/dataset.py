@@ -9,20 +9,22 @@ import cv2
 from numpy.typing import NDArray
 
 from ..classes import Classes
+from ..reading import Reading
 from .excerpts import Source
 from .faults import Fault, refuse
-from .images import opened, read_image
+from .images import Header, read_bands, read_header, read_image
 
 Array = NDArray[Any]
 Size = tuple[int, int]  # height, width
 
 DEPTH_SHAPE_TOLERANCE = 0.02
+TYPICAL_PIXELS = 2048 * 1024
 
 
 @dataclass(frozen=True)
 class Frame:
     name: str  # unique in its dataset; may have folders in it
-    image: Path
+    image: Source
     label: Source | None = None
     depth: Path | None = None
     place: str = ""  # frames of one place stay on one side of a split
@@ -45,6 +47,7 @@ class Dataset:
     read_label: Callable[[Any], Array] | None = None
     read_depth: Callable[[Path], Array] | None = None
     calibration_of: Callable[[Path], Path] | None = None  # a second file that `read_depth` reads, if it is there
+    reading: Reading = Reading()  # of its images; `measured` completes it
     split: str = ""  # the benchmark's split that was read; empty where there are none
     is_street_benchmark: bool = False  # the papers' thresholds apply as they are
     short_side: int | None = None  # larger frames are shrunk to this
@@ -61,7 +64,7 @@ class Dataset:
     def read(self, index: int) -> Pixels:
         """At full size, from the files themselves."""
         frame = self.frames[index]
-        image = read_image(frame.image)
+        image = read_image(frame.image, self.reading)
         label = self.read_label(frame.label) if self.read_label and frame.label else None
         depth = self.read_depth(frame.depth) if self.read_depth and frame.depth else None
         size = image.shape[:2]
@@ -70,10 +73,14 @@ class Dataset:
             label = cv2.resize(label, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
         return Pixels(image, label, depth)
 
-    def pixel_count(self, index: int) -> int:
+    def bands(self, index: int) -> Array:
+        """The image before any range is applied."""
+        return read_bands(self.frames[index].image, self.reading.bands)
+
+    def header(self, index: int) -> Header:
         """Without decoding the image."""
-        with opened(self.frames[index].image) as image:
-            return image.width * image.height
+        image = self.frames[index].image
+        return read_header(image) if isinstance(image, Path) else Header(TYPICAL_PIXELS, is_plain=True)
 
     def size_faults(self, frame: Frame, image: Size, label: Size | None, depth: Size | None) -> Iterator[Fault]:
         def fault(path: Source | None, size: Size, remedy: str) -> Fault:

@@ -30,6 +30,15 @@ def parse_unit(text: str, where: str) -> float:
     return unit
 
 
+def check_scale(metres: Array, near: float, name: str, remedy: str) -> None:
+    """A unit that is out by a thousand leaves inverse depth flat, and the depth stream blind."""
+    finite = metres[np.isfinite(metres)]
+    if finite.size and not near / 30 < (median := float(np.median(finite))) < near * 300:
+        raise SegfastError(
+            f"{name} reads as about {median:.3g} m, but the model's nearest depth is {near:.3g} m. {remedy}"
+        )
+
+
 def read_own_depth(metres_per_unit: float, path: Path) -> Array:
     """0, negative values, NaN and infinity are all ways in which sensors say "no reading"."""
     values = _read_array(path) if path.suffix.lower() == ".npy" else _read_wide(path)

@@ -1,7 +1,8 @@
 """Images, labels, depth and datasets as a Python caller has them -> the same pixels that files would give."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,16 +14,19 @@ from torch import Tensor
 
 from ..classes import Classes
 from ..errors import SegfastError
+from ..reading import Reading
+from .bands import chosen_bands, to_rgb
 from .config import Items
-from .dataset import Array, Dataset, Frame, Pixels
+from .dataset import TYPICAL_PIXELS, Array, Dataset, Frame, Pixels
 from .excerpts import Source
 from .faults import refuse
-from .images import read_image
+from .images import Header, pillow_bands, read_bands
 from .labels import checked_ids, read_own_label
+from .ranges import Sample, quantiles, range_faults, sample_faults
 from .request import Request
 
 GivenImage = str | os.PathLike[str] | Image.Image | Array | Tensor
-TYPICAL_PIXELS = 2048 * 1024
+SAMPLED_ITEMS = 32
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,25 @@ class GivenDataset(Dataset):
     items: Items = ()
 
     def read(self, index: int) -> Pixels:
+        frame, item = self.frames[index], self._item(index)
+        with _naming(frame):
+            image = as_rgb(item["image"], self.reading)
+            depth = _as_metres(item["depth"]) if frame.depth else None
+        label = _as_label(item["label"], self.classes, frame.label) if frame.label else None
+        sizes = (None if plane is None else plane.shape for plane in (label, depth))
+        refuse(self.size_faults(frame, image.shape[:2], *sizes))
+        return Pixels(image, label, depth)
+
+    def bands(self, index: int) -> Array:
+        image = self._item(index)["image"]
+        with _naming(self.frames[index]):
+            return _as_bands(image, self.reading.bands)
+
+    def header(self, index: int) -> Header:
+        """Only reading an item would tell, so a few stand for all."""
+        return Header(TYPICAL_PIXELS, is_plain=index % -(-len(self) // SAMPLED_ITEMS) > 0)
+
+    def _item(self, index: int) -> Mapping[str, Any]:
         frame = self.frames[index]
         item = self.items[int(frame.name)]
         if not isinstance(item, Mapping):
@@ -39,19 +62,15 @@ class GivenDataset(Dataset):
         for part in ("image", "label", "depth"):
             if getattr(frame, part) and item.get(part) is None:
                 raise SegfastError(f"{frame.image} has no {part}. Give each item as (image, label), or as a dict.")
-        try:
-            image = as_rgb(item["image"])
-            depth = _as_metres(item["depth"]) if frame.depth else None
-        except SegfastError as error:
-            raise SegfastError(f"{frame.image}: {error}") from None
-        label = _as_label(item["label"], self.classes, frame.label) if frame.label else None
-        sizes = (None if plane is None else plane.shape for plane in (label, depth))
-        refuse(self.size_faults(frame, image.shape[:2], *sizes))
-        return Pixels(image, label, depth)
+        return item
 
-    def pixel_count(self, index: int) -> int:
-        """Only reading it would tell."""
-        return TYPICAL_PIXELS
+
+@contextmanager
+def _naming(frame: Frame) -> Iterator[None]:
+    try:
+        yield
+    except SegfastError as error:
+        raise SegfastError(f"{frame.image}: {error}") from None
 
 
 def open_items(items: Items, request: Request, name: str) -> GivenDataset:
@@ -66,39 +85,60 @@ def open_items(items: Items, request: Request, name: str) -> GivenDataset:
 
     classes = (request.classes or request.assumed_classes) if request.labels else None
     frames = tuple(map(frame, range(len(items))))
-    return GivenDataset("folder", Path(name), frames, classes, short_side=request.short_side, items=items)
+    return GivenDataset(
+        "folder", Path(name), frames, classes, reading=request.reading, short_side=request.short_side, items=items
+    )
 
 
-def as_rgb(image: GivenImage) -> Array:
-    """A tensor is as torchvision has it: channels first, and either uint8 or floats from 0 to 1."""
-    if isinstance(image, str | os.PathLike):
-        return read_image(Path(image).expanduser())
-    if isinstance(image, Image.Image) and not image.mode.startswith(("I", "F")):  # convert() would clip those
-        image = ImageOps.exif_transpose(image).convert("RGB")
-    if isinstance(image, Tensor) and image.ndim == 3 and image.numel():
-        if image.is_floating_point():
-            if not (image.min() >= 0 and image.max() <= 1):
-                raise SegfastError("An image of floats must run from 0 to 1. Leave it to segfast to normalise it.")
-            image = (255 * image.float()).round().to(torch.uint8)
-        image = image.expand(3, -1, -1).permute(1, 2, 0) if len(image) in (1, 3) else image
-    array = _as_array(image)
-    if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != 3 or not array.size:
-        raise SegfastError(
-            "An image must be a file, a Pillow image, a (3, height, width) tensor, "
-            f"or (height, width, 3) uint8 RGB, not {array.shape} {array.dtype}."
-        )
-    return np.ascontiguousarray(array)
+def as_rgb(image: GivenImage, reading: Reading) -> Array:
+    return to_rgb(_as_bands(image, reading.bands), reading.value_range, _name_of(image))
 
 
-def as_pixels(image: GivenImage, metres: Array | None, takes_depth: bool) -> Pixels:
+def as_pixels(image: GivenImage, metres: Array | None, takes_depth: bool, reading: Reading) -> Pixels:
+    """One image on its own, held to the checks that a dataset gets. Its range is never measured."""
     if takes_depth != (metres is not None):
         raise SegfastError(
             "This model is RGB-D. Pass depth in metres after the image."
             if takes_depth
             else "This model takes colour only. Pass no depth."
         )
-    rgb = as_rgb(image)
+    bands, name = _as_bands(image, reading.bands), _name_of(image)
+    samples = [Sample.of(bands, name)]
+    refuse(sample_faults(samples))
+    if reading.value_range and (values := quantiles(samples)):
+        refuse(range_faults(values, reading.value_range, name))
+    rgb = to_rgb(bands, reading.value_range, name)
     return Pixels(rgb, None, None if metres is None else _as_metres(metres, rgb.shape[:2]))
+
+
+def _as_bands(image: GivenImage, numbers: tuple[int, ...] | None) -> Array:
+    """A tensor is as torchvision has it: channels first, and floats are a picture that runs from 0 to 1."""
+    if isinstance(image, str | os.PathLike):
+        return read_bands(Path(image).expanduser(), numbers)
+    if isinstance(image, Image.Image):
+        image = pillow_bands(image.copy())
+    if isinstance(image, Tensor) and image.numel():
+        if image.is_floating_point():
+            if not (image.min() >= 0 and image.max() <= 1):
+                raise SegfastError("An image of floats must run from 0 to 1. Leave it to segfast to normalise it.")
+            image = (255 * image.float()).round().to(torch.uint8)
+        image = image.permute(1, 2, 0) if image.ndim == 3 and _has_bands_first(image.shape) else image
+    array = _as_array(image)
+    is_image = array.ndim == 2 or (array.ndim == 3 and (array.shape[2] <= 4 or not _has_bands_first(array.shape)))
+    if not (is_image and array.size and array.dtype.kind in "uif"):
+        raise SegfastError(
+            "An image must be a file, a Pillow image, a (bands, height, width) tensor, or a (height, width, bands) "
+            f"array such as uint8 RGB, not {array.shape} {array.dtype}."
+        )
+    return chosen_bands(iter([np.atleast_3d(array)]), numbers, _name_of(image))
+
+
+def _has_bands_first(shape: tuple[int, ...]) -> bool:
+    return shape[0] in (1, 3) or shape[0] < min(shape[1:])
+
+
+def _name_of(image: GivenImage) -> str:
+    return os.fspath(image) if isinstance(image, str | os.PathLike) else "this image"
 
 
 def _as_metres(given: Any, size: tuple[int, ...] | None = None) -> Array:

@@ -79,7 +79,7 @@ class Part:
 
 def parts_of(dataset: Dataset) -> list[Part]:
     sizing = dataset.short_side, dataset.training_size
-    parts = [Part("image", read_image, *sizing)]
+    parts = [Part("image", partial(read_image, reading=dataset.reading), *sizing)]
     if dataset.read_label:
         parts.append(Part("label", dataset.read_label, *sizing))
     if dataset.read_depth:

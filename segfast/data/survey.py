@@ -9,20 +9,24 @@ import numpy as np
 from ..classes import IGNORE, Classes
 from ..console import messages, track
 from ..errors import SegfastError
+from .cache.contents import expire
 from .cache.filling import Outcome, facts_of
 from .dataset import Array, Dataset
+from .depth import check_scale
 from .excerpts import Source
 from .faults import Fault, refuse, some
 from .given import GivenDataset
 from .images import read_image
+from .measuring import measured
 from .parts import Facts, Part, parts_of
+from .video import with_video_frames
 
 
 @dataclass(frozen=True)
 class Survey:
     """A file that cannot be read counts as zeros."""
 
-    dataset: Dataset
+    dataset: Dataset  # with its videos' frames, and its images' range
     sizes: Array  # (frames, 2): height and width
     label_counts: Array  # (frames, 256): pixels of each value; all zero without labels
     images: tuple[str, ...]  # a digest of each frame's image
@@ -60,6 +64,9 @@ def accept(*surveys: Survey | None) -> None:
 
 def examine(dataset: Dataset, keep_pixels: bool = False) -> Survey:
     """Find every fault, and raise none. `keep_pixels` also fills the cache for training."""
+    if dataset.cache:
+        expire(dataset.cache)
+    dataset = measured(with_video_frames(dataset))
     faults, notes = list(dataset.faults), list(dataset.notes)
     facts: dict[str, dict[Source | None, Facts]] = {"image": {}, "label": {}, "depth": {}}
     for part, path, outcome in _outcomes(dataset, keep_pixels):
@@ -144,12 +151,6 @@ def _infer_classes(dataset: Dataset, totals: Array) -> Classes:
 
 
 def check_depth_scale(dataset: Dataset, metres: Array, near: float) -> None:
-    """A unit that is out by a thousand leaves inverse depth flat, and the depth stream blind."""
-    finite = metres[np.isfinite(metres)]
-    if dataset.is_street_benchmark or not finite.size:
-        return
-    if not near / 30 < (median := float(np.median(finite))) < near * 300:
-        raise SegfastError(
-            f"Depth such as {dataset.frames[0].depth} reads as about {median:.3g} m, but the model's nearest depth "
-            f"is {near:.3g} m. Is the unit right? Each folder can state its own in depth/unit.txt."
-        )
+    if not dataset.is_street_benchmark:
+        remedy = "Is the unit right? Each folder can state its own in depth/unit.txt."
+        check_scale(metres, near, f"Depth such as {dataset.frames[0].depth}", remedy)

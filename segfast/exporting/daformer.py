@@ -1,6 +1,7 @@
 """A checkpoint for the segmentor in DAFormer's and MemCDT's code."""
 
 import io
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 
 from ..errors import SegfastError
 from ..models.config import MitConfig, ModelConfig
+from ..models.weights.descriptions import READING_KEY
 from ..models.weights.pretrained import Weights
 from ..models.weights.spellings import AUTHORS, DAFORMER_HEAD, DAFORMERS_SEGFORMER_HEAD
 from .respelling import for_epsilons, renamed, representable_encoder
@@ -27,6 +29,7 @@ def write(config: ModelConfig, weights: Weights, path: Path) -> None:
         tensors["decode_head.conv_seg.bias"] = torch.zeros(len(config.classes))
 
     meta: dict[str, Any] = {"CLASSES": config.classes.names, "config": _config_text(config, encoder)}
+    meta[READING_KEY] = asdict(config.reading)
     if config.classes.colours:
         meta["PALETTE"] = [list(colour) for colour in config.classes.colours]
     content = io.BytesIO()  # torch.save turns a full disk into an error about its own offsets

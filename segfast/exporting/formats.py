@@ -9,10 +9,12 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from ..console import messages
 from ..errors import SegfastError
 from ..models.segmenter import Segmenter
 from ..models.weights.loading import load, read
 from ..models.weights.pretrained import Pretrained
+from ..reading import TOP_BYTE, Reading
 from . import daformer, transformers
 
 CHECKED_BATCHES, CHECKED_SIZES = (1, 2), ((64, 96), (45, 35), (130, 245))
@@ -34,6 +36,8 @@ def export(model: nn.Module | str | Path, out: str | Path, format: str = "onnx")
     if broken := [name for name, tensor in weights.items() if not tensor.isfinite().all()]:
         raise SegfastError(f"{broken[0]} holds NaN or infinity. Export a checkpoint from before training diverged.")
 
+    if needs := _needs(config.reading):
+        messages.print(f"The export takes 8-bit RGB, so your code must {needs}, as docs/images.md shows.")
     try:
         with _staged(out, is_folder=format == "transformers") as path:
             if format == "onnx":
@@ -45,6 +49,14 @@ def export(model: nn.Module | str | Path, out: str | Path, format: str = "onnx")
             return _check(load(path), literal)
     except OSError as error:
         raise SegfastError(f"{out} was not written: {error.strerror or error}.") from error
+
+
+def _needs(reading: Reading) -> str:
+    """What segfast does to this model's images, and no other tool will."""
+    steps = [f"take the bands {', '.join(map(str, reading.bands))}"] if reading.bands else []
+    if reading.value_range and reading.value_range != TOP_BYTE:
+        steps.append("scale wider values from {:.7g} for black to {:.7g} for white".format(*reading.value_range))
+    return " and ".join(steps)
 
 
 @torch.inference_mode()

@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
 import onnx
@@ -108,4 +109,5 @@ def _metadata(config: ModelConfig) -> dict[str, object]:
         "std": config.std,
         "short_side": config.short_side,
         "near": config.near,
+        **asdict(config.reading),
     }

@@ -1,6 +1,7 @@
 """A folder for transformers' `from_pretrained`, in the spelling that versions 4 and 5 both read."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from safetensors.torch import save
 
 from ..classes import IGNORE
 from ..models.config import MitConfig, ModelConfig
-from ..models.weights.descriptions import CONFIG_NAME, PREPROCESSOR_NAME
+from ..models.weights.descriptions import CONFIG_NAME, PREPROCESSOR_NAME, READING_KEY
 from ..models.weights.foreign import reverse_stages
 from ..models.weights.pretrained import Weights
 from ..models.weights.spellings import TRANSFORMERS_FILES, TRANSFORMERS_HEAD
@@ -51,6 +52,7 @@ def _config(config: ModelConfig, encoder: MitConfig) -> dict[str, Any]:
         "classifier_dropout_prob": config.dropout,
         "semantic_loss_ignore_index": IGNORE,
         "id2label": dict(enumerate(config.classes.names)),
+        READING_KEY: asdict(config.reading),
         "label2id": {name: index for index, name in enumerate(config.classes.names)},
     }
 

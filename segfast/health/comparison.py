@@ -16,6 +16,7 @@ from ..data.geometry import resize, working_size
 from ..data.layouts import holds
 from ..data.request import Request
 from ..data.survey import check_label_totals
+from ..data.video import with_video_frames
 from ..errors import SegfastError
 from ..inference.inputs import open_input
 from ..inference.predictor import Predictor
@@ -95,6 +96,7 @@ def compare(
     )
     takes_depth = any(predictor.model.config.takes_depth for predictor in predictors)
     dataset = open_input(data, replace(request, labels=holds(data, request, "label"), depth=takes_depth), split)
+    dataset = with_video_frames(dataset)
     for name, predictor in zip(models, predictors, strict=True):
         if reason := predictors[0].classes.disagreement(predictor.classes):
             raise SegfastError(f"{models[0]} and {name} have different classes: {reason}.")
@@ -127,7 +129,8 @@ def changed(masks: Sequence[Array]) -> Array:
 
 def _as_read_by(predictor: Predictor, dataset: Dataset, reads_labels: bool) -> Dataset:
     read_depth = dataset.read_depth if predictor.model.config.takes_depth else None
-    return replace(dataset, read_label=dataset.read_label if reads_labels else None, read_depth=read_depth)
+    read_label = dataset.read_label if reads_labels else None
+    return predictor.prepared(replace(dataset, read_label=read_label, read_depth=read_depth))
 
 
 def _shrunk(pixels: Pixels, masks: Sequence[Array]) -> tuple[Pixels, list[Array]]:

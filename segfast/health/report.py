@@ -23,9 +23,9 @@ def report(root: Path, request: Request, out: Path | None) -> None:
     datasets = _splits(root, request)
     out = sheet.destination(root, out)
     surveys = [examine(dataset) for dataset in datasets]
-    for dataset, found in zip(datasets, surveys, strict=True):
-        _describe(dataset, found)
-    if sheet.write(datasets[0], surveys[0], out):
+    for found in surveys:
+        _describe(found.dataset, found)
+    if sheet.write(surveys[0].dataset, surveys[0], out):
         _say(f"Contact sheet: {out}")
     faults = dict.fromkeys(fault.text for found in surveys for fault in found.faults)
     for text in faults:

@@ -1,12 +1,19 @@
-"""Masks and overlays as files' bytes. OpenCV encodes them, because it releases the GIL while it does."""
+"""Masks and overlays as files. OpenCV encodes them, because it releases the GIL while it does."""
 
+import os
+from collections.abc import Iterable
+from contextlib import suppress
 from io import BytesIO
+from itertools import chain
 from pathlib import Path
 
 import cv2
+import numpy as np
 from PIL import Image, PngImagePlugin
 
 from ..data.dataset import Array
+from ..data.video import Video
+from ..errors import SegfastError
 
 SOFTWARE = "segfast"  # marks a file as a prediction, which a later one may replace
 PNG_HEADER_BYTES = 33  # the signature and the IHDR chunk
@@ -23,12 +30,42 @@ def png(array: Array) -> bytes:
     return encoded[:PNG_HEADER_BYTES] + mark.getvalue() + encoded[PNG_HEADER_BYTES:]
 
 
+def probability_png(probabilities: Array) -> bytes:
+    """16-bit grey, in which 65535 stands for 1."""
+    return png((probabilities * 65535 + 0.5).astype(np.uint16))
+
+
 def jpeg(rgb: Array) -> bytes:
     if (scale := MAX_JPEG_SIDE / max(rgb.shape)) < 1:
         rgb = cv2.resize(rgb, [max(1, int(length * scale)) for length in rgb.shape[1::-1]])
     encoded = _encoded(".jpg", rgb, (cv2.IMWRITE_JPEG_QUALITY, 90))
     comment = b"\xff\xfe" + (2 + len(SOFTWARE)).to_bytes(2) + SOFTWARE.encode()
     return encoded[:JPEG_HEADER_BYTES] + comment + encoded[JPEG_HEADER_BYTES:]
+
+
+def video_frame(rgb: Array) -> Array:
+    """As `write_mp4` takes it: BGR, with its last row and column repeated to the even sides that the codec needs."""
+    bgr, (below, right) = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), (side % 2 for side in rgb.shape[:2])
+    return cv2.copyMakeBorder(bgr, 0, below, 0, right, cv2.BORDER_REPLICATE) if below or right else bgr
+
+
+def write_mp4(path: Path, frames: Iterable[Array], rate: float) -> int:
+    """In MPEG-4 Part 2, since OpenCV's wheels have no H.264 encoder. Returns the number of frames."""
+    first, count = next(frames := iter(frames)), 0
+    codec, rate = cv2.VideoWriter.fourcc(*"mp4v"), float(f"{rate:.4g}")  # the codec keeps its clock in 16 bits
+    writer = cv2.VideoWriter(os.fsencode(path), cv2.CAP_FFMPEG, codec, rate, first.shape[1::-1])  # type: ignore[call-overload]
+    if not writer.isOpened():
+        raise SegfastError(f"OpenCV cannot write a video like {path.name}. Pass --no-overlays.")
+    try:
+        for frame in chain([first], frames):
+            writer.write(frame)
+            count += 1
+    finally:
+        writer.release()
+    with suppress(SegfastError):  # the writer reports no failure
+        if Video.open(path).packets == count:
+            return count
+    raise SegfastError(f"The overlay video {path.name} was not written whole. Is the disk full?")
 
 
 def is_marked(path: Path) -> bool:

@@ -49,7 +49,7 @@ def evaluate(
     )
     dataset = open_input(config.val[0], request, split)
     check_not_inputs(plots, [dataset], "--plot")
-    scores = score(predictor, dataset)
+    scores = score(predictor, predictor.prepared(dataset))
     if plots:
         from .confusion_plot import save_confusion_plot  # matplotlib is slow to import
 

@@ -13,6 +13,7 @@ from ..data.faults import refuse
 from ..data.images import IMAGE_SUFFIXES
 from ..data.layouts import scan_dataset
 from ..data.request import Request
+from ..data.video import VIDEO_SUFFIXES
 from ..errors import SegfastError
 
 
@@ -33,12 +34,14 @@ def open_input(path: Path | Items, request: Request, split: Literal["train", "va
 
 def _with_namesakes(dataset: Dataset) -> Dataset:
     """a.jpg beside a.png is no fault where no file has to pair with either."""
-    by_stem = {frame.image.with_suffix(""): frame for frame in dataset.frames}
+    by_stem = {file_of(frame.image).with_suffix(""): frame for frame in dataset.frames}
     frames = [
         replace(frame, image=path)
         for folder in dict.fromkeys(stem.parent for stem in by_stem)
         for path in sorted(folder.iterdir())
-        if path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir() and (frame := by_stem.get(path.with_suffix("")))
+        if path.suffix.lower() in IMAGE_SUFFIXES + VIDEO_SUFFIXES
+        and not path.is_dir()
+        and (frame := by_stem.get(path.with_suffix("")))
     ]
     return replace(dataset, frames=tuple(frames), faults=tuple(each for each in dataset.faults if each.kind != "stem"))
 

@@ -5,16 +5,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count, takewhile
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from ..data.dataset import Dataset
+from ..data.excerpts import Source, file_of
 
 OUTPUT_SUFFIXES = (".png", ".jpg")
 
 
 def without_repeats(datasets: Sequence[Dataset]) -> list[Dataset]:
     """An image that several inputs name stays with the first."""
-    seen: set[Path] = set()
+    seen: set[Source] = set()
     kept = []
     for dataset in datasets:
         kept.append(replace(dataset, frames=tuple(frame for frame in dataset.frames if frame.image not in seen)))
@@ -29,7 +30,7 @@ def output_names(datasets: Sequence[Dataset]) -> list[str]:
     shared = 1 + len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
     return distinct(
         [
-            (PurePosixPath(*folder.absolute().parts[shared:], frame.name).as_posix(), frame.image.suffix)
+            (PurePosixPath(*folder.absolute().parts[shared:], frame.name).as_posix(), file_of(frame.image).suffix)
             for folder, dataset in zip(folders, datasets, strict=True)
             for frame in dataset.frames
         ]

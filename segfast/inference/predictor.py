@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, overload
 
 import numpy as np
 import torch
@@ -15,10 +15,16 @@ from torch import Tensor
 import segfast_kernels as sk
 
 from ..classes import IGNORE, Classes
+from ..console import messages
+from ..data.bands import chosen_bands, to_rgb
 from ..data.dataset import Array, Dataset, Pixels
+from ..data.depth import check_scale
+from ..data.faults import refuse
 from ..data.geometry import Size, resize, working_size
 from ..data.given import GivenImage, as_pixels, as_rgb
+from ..data.measuring import measured
 from ..data.survey import check_depth_scale
+from ..data.video import Video
 from ..errors import SegfastError, if_out_of_memory
 from ..models.segmenter import Segmenter
 from ..models.weights.loading import load
@@ -77,6 +83,7 @@ class Predictor:
         if not 2 <= (count := len(model.config.classes)) <= IGNORE:
             raise SegfastError(f"This model has {count} outputs, but masks need 2 to {IGNORE} classes.")
         self.model, self.runtime, self.views = model, runtime, views or Views()
+        self.reading = self.views.otherwise(model.config.reading)
         with if_out_of_memory(OUT_OF_MEMORY):
             self._network = Network(model, runtime, self.views)
 
@@ -90,12 +97,40 @@ class Predictor:
     def classes(self) -> Classes:
         return self.model.config.classes
 
-    def __call__(self, image: GivenImage, metres: Array | None = None) -> Array:
-        """A file, a Pillow image or (H, W, 3) uint8 RGB -> (H, W) uint8 class ids. RGB-D models need `metres`."""
-        return self.mask(as_pixels(image, metres, self.model.config.takes_depth), self.short_side())
+    @overload
+    def __call__(
+        self, image: GivenImage, metres: Array | None = None, *, confidence: Literal[False] = False
+    ) -> Array: ...
+
+    @overload
+    def __call__(
+        self, image: GivenImage, metres: Array | None = None, *, confidence: Literal[True]
+    ) -> tuple[Array, Array]: ...
+
+    def __call__(
+        self, image: GivenImage, metres: Array | None = None, *, confidence: bool = False
+    ) -> Array | tuple[Array, Array]:
+        """A file, a Pillow image, an array or a tensor -> (H, W) uint8 class ids. RGB-D models need `metres`.
+
+        With `confidence`, also (H, W) float32: the probability of each pixel's class.
+        """
+        config = self.model.config
+        frame = _sized(as_pixels(image, metres, config.takes_depth, self.reading), self.short_side())
+        if config.near and frame.shrunk.depth is not None:
+            check_scale(frame.shrunk.depth, config.near, "This depth", "Give it in metres.")
+        ((_, mask, *probabilities),) = self._start([frame], confidence).finish()
+        return (mask, probabilities[0]) if confidence else mask
 
     def overlay(self, image: GivenImage, mask: Array) -> Image.Image:
-        return pictures.overlay(as_rgb(image), mask, self.classes)
+        return pictures.overlay(as_rgb(image, self.reading), mask, self.classes)
+
+    def prepared(self, dataset: Dataset) -> Dataset:
+        """The dataset with this model's reading, which must fit it. If the model has no range, it is measured."""
+        found = measured(replace(dataset, reading=self.reading, notes=()))
+        refuse(found.faults)
+        for note in found.notes:
+            messages.print(note)
+        return found
 
     def short_side(self, dataset: Dataset | None = None) -> int | None:
         return self.views.short_side or (dataset.short_side if dataset else None) or self.model.config.short_side
@@ -105,21 +140,30 @@ class Predictor:
         ((_, mask),) = self._start([_sized(pixels, short_side)]).finish()
         return mask
 
-    def map(self, finish: Callable[[int, Pixels, Array], R], datasets: Sequence[Dataset]) -> Iterator[R]:
-        """`finish(number, pixels, mask)` for every frame, in order. It runs on threads, as does decoding."""
-        numbered: Iterator[tuple[int, Pixels, Array]] = (
-            (number, pixels, mask) for number, (pixels, mask) in enumerate(self._masks(datasets))
-        )
-        return overlapped(lambda frame: finish(*frame), numbered, lambda frame: frame[2].size)
+    def map(self, finish: Callable[..., R], datasets: Sequence[Dataset], confidence: bool = False) -> Iterator[R]:
+        """`finish(number, pixels, mask)` for every frame, in order. It runs on threads, as does decoding.
+
+        With `confidence`, it also gets the probability of each pixel's class.
+        """
+        return _finished(finish, self._masks(self._read(datasets), confidence))
+
+    def map_video(self, finish: Callable[..., R], video: Video, confidence: bool = False) -> Iterator[R]:
+        """As `map`. The frames pass through, and only a few are in memory at a time."""
+
+        def read(frame: Array) -> _Sized:
+            image = to_rgb(chosen_bands(iter([frame]), self.reading.bands, video.path), None, video.path)
+            return _sized(Pixels(image, None, None), self.short_side())
+
+        return _finished(finish, self._masks(overlapped(read, video.frames(), lambda rgb: rgb.size // 3), confidence))
 
     def confident_masks(self, dataset: Dataset) -> Iterator[tuple[Pixels, Array, Array]]:
         """Every frame in order, with its mask and the probability of each pixel's class."""
-        return self._masks([dataset], with_confidence=True)
+        return self._masks(self._read([dataset]), with_confidence=True)
 
-    def _masks(self, datasets: Sequence[Dataset], with_confidence: bool = False) -> Iterator[Any]:
+    def _masks(self, frames: Iterable[_Sized], with_confidence: bool) -> Iterator[Any]:
         """The device works on one batch while the next is gathered."""
         running: _Running | None = None
-        for batch in self._batches(self._read(datasets)):
+        for batch in self._batches(frames):
             finished = running.finish() if running else []
             running = self._start(batch, with_confidence)
             yield from finished
@@ -133,7 +177,7 @@ class Predictor:
 
         checked, near = None, self.model.config.near
         places = ((dataset, index) for dataset in datasets for index in range(len(dataset)))
-        for dataset, frame in overlapped(read, places, lambda place: place[0].pixel_count(place[1])):
+        for dataset, frame in overlapped(read, places, lambda place: place[0].header(place[1]).pixel_count):
             if near and dataset is not checked and (metres := frame.shrunk.depth) is not None:
                 valid = metres[metres > 0]
                 check_depth_scale(dataset, valid, near)
@@ -166,6 +210,11 @@ def runtime_and_views(options: dict[str, Any]) -> tuple[Runtime, Views]:
     given = parsed(declared(DeviceConfig, Views), options)
     where = DeviceConfig(**{name: given.pop(name) for name in declared(DeviceConfig) if name in given})
     return for_inference(where.device, where.precision), Views(**given)
+
+
+def _finished(finish: Callable[..., R], masked: Iterable[tuple[Any, ...]]) -> Iterator[R]:
+    numbered: Iterator[tuple[Any, ...]] = ((number, *frame) for number, frame in enumerate(masked))
+    return overlapped(lambda frame: finish(*frame), numbered, lambda frame: frame[2].size)
 
 
 def _sized(pixels: Pixels, short_side: int | None) -> _Sized:

@@ -1,10 +1,11 @@
-"""How the model is shown a frame: at what size, whole or by windows, and whether mirrored as well."""
+"""How the model is shown a frame: which bands and values, at what size, whole or by windows, and mirrored or not."""
 
 from dataclasses import dataclass
 from itertools import product
 
 from ..errors import SegfastError
-from ..options import Config, flag, number, option
+from ..options import flag, number, option
+from ..reading import Reading
 
 CELL = 4  # pixels to one logit, each way
 MAX_WHOLE_PIXELS = 4096 * 2048  # attention's cost grows with the square of this
@@ -12,7 +13,7 @@ LARGE_FRAME_WINDOW = 1024
 
 
 @dataclass(frozen=True)
-class Views(Config):
+class Views(Reading):
     short_side: int | None = option(
         number(int, 1),
         "Shrink larger images until their shorter side has this many pixels. (default: the benchmark's, or the "

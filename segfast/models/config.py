@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from ..classes import Classes
 from ..errors import SegfastError
+from ..reading import Reading
 
 HEAD_NAMES = ("segformer", "daformer", "light", "mmseg")  # the last is mmsegmentation's variant of the first
 FUSIONS = ("none", "key-swap", "cross")
@@ -126,6 +127,7 @@ class ModelConfig:
     drop_path: float = 0.1
     dropout: float = 0.1
     scale: float = 1.0  # by which the model enlarges its input
+    reading: Reading = Reading()  # the bands and the range of values that it was trained on
 
     def __post_init__(self) -> None:
         for option, value, allowed in (("head", self.head, HEAD_NAMES), ("fusion", self.fusion, FUSIONS)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,6 +13,7 @@ from torch import nn
 from ..classes import Classes, read_classes
 from ..console import messages
 from ..data import splitting
+from ..data.cache import contents
 from ..data.cache.store import cache_folder
 from ..data.config import DataConfig, SamplingConfig
 from ..data.dataset import Dataset
@@ -22,6 +24,7 @@ from ..data.request import Request
 from ..data.sampling import Crops
 from ..data.survey import Survey, accept, check_depth_scale, examine
 from ..errors import SegfastError
+from ..reading import Range, Reading
 from .options import Options
 from .record import other_run
 from .run_folder import RunFolder
@@ -39,6 +42,7 @@ class TrainingData:
     targets: tuple[Survey, ...]
     val: Survey | None
     classes: Classes
+    reading: Reading  # for the model to keep
     frames: dict[str, Any]  # for the run's record
 
     @property
@@ -93,13 +97,22 @@ def open_data(
     scan("val", classes)  # a mistyped folder is refused before the others are read
 
     # The target goes first: it is the smaller as a rule, so each of its frames repays its room in the cache more often.
-    in_targets, in_sources = ([examine(each, keep_pixels=True) for each in role] for role in (targets, sources))
+    recorded = RunFolder(options.given["out"]).read_frames() if options.earlier else None
+    ranges = recorded.get("ranges", {}) if recorded else {}
+    in_targets, in_sources = (
+        [examine(_with_range(each, ranges.get(f"{role} {i}")), keep_pixels=True) for i, each in enumerate(datasets)]
+        for role, datasets in (("target", targets), ("source", sources))
+    )
+    reading = reduce(Reading.otherwise, (each.dataset.reading for each in (*in_targets, *in_sources)))
     classes = classes or max((each.classes for each in in_sources if each.classes), key=len, default=None)
-    val = next(map(examine, scan("val", classes)), None)
+    val = next((examine(replace(each, reading=reading)) for each in scan("val", classes)), None)
     accept(*in_sources, *in_targets, val)
     assert classes is not None
 
-    data = _as_recorded(TrainingData(tuple(in_sources), tuple(in_targets), val, classes, {}), options, trained_before)
+    data = TrainingData(tuple(in_sources), tuple(in_targets), val, classes, reading, {})
+    data = _as_recorded(data, options, recorded, trained_before)
+    if cache := next((each.dataset.cache for each in (*in_targets, *in_sources) if each.dataset.cache), None):
+        messages.print(contents.summary(cache))
     counts = np.sum([source.label_counts.sum(0) for source in data.sources], 0)
     if data.sources and (absent := [name for name, count in zip(classes.names, counts, strict=False) if not count]):
         messages.print(f"Absent from the source's labels, and so not learnt: {', '.join(absent)}.")
@@ -113,11 +126,16 @@ def request_for(config: DataConfig, role: str, depth: bool, assumed_classes: Cla
         labels=role != "target",
         depth=depth,
         cache=cache_folder(config.cache),
+        reading=config.otherwise(Reading()),
         classes=read_classes(config.classes) if config.classes and role != "target" else None,
         assumed_classes=assumed_classes,
         depth_unit=config.depth_unit,
         short_side=config.short_side,
     )
+
+
+def _with_range(dataset: Dataset, recorded: Range | None) -> Dataset:
+    return replace(dataset, reading=dataset.reading.otherwise(Reading(value_range=recorded)))
 
 
 def _agreed_classes(sources: Sequence[Dataset]) -> Classes | None:
@@ -133,7 +151,9 @@ def _agreed_classes(sources: Sequence[Dataset]) -> Classes | None:
     return listed[0][1] if listed else None
 
 
-def _as_recorded(data: TrainingData, options: Options, trained_before: Collection[str]) -> TrainingData:
+def _as_recorded(
+    data: TrainingData, options: Options, recorded: dict[str, Any] | None, trained_before: Collection[str]
+) -> TrainingData:
     """A resumed run must find the frames that it began with, and trains on the same ones of them."""
     frames = {
         role: [dict(zip((frame.name for frame in each.dataset.frames), each.contents, strict=True)) for each in found]
@@ -142,7 +162,7 @@ def _as_recorded(data: TrainingData, options: Options, trained_before: Collectio
     if not options.earlier:
         held = splitting.held_out(data.sources, data.val) if data.val else set()
         before = {*trained_before, *_trained_on_by(options.peek("init"))}
-    elif recorded := RunFolder(options.given["out"]).read_frames():
+    elif recorded:
         _check_unchanged(recorded, frames, options.given["out"])
         held, before = set(recorded["held_out"]), {*trained_before, *recorded["trained"]}
     else:
@@ -152,9 +172,13 @@ def _as_recorded(data: TrainingData, options: Options, trained_before: Collectio
     sources = tuple(splitting.without(source, held, "held out for --val", remedy) for source in data.sources)
     trained = before | {image for source in sources for image in source.images}
     val = data.val and splitting.without(data.val, trained, "trained on, and so no test of the model", remedy)
-    return replace(
-        data, sources=sources, val=val, frames=frames | {"held_out": sorted(held), "trained": sorted(trained)}
-    )
+    ranges = {
+        f"{role} {i}": each.dataset.reading.value_range
+        for role, found in zip(ROLES, (data.sources, data.targets), strict=True)
+        for i, each in enumerate(found)
+    }
+    decided = {"held_out": sorted(held), "trained": sorted(trained), "ranges": ranges}
+    return replace(data, sources=sources, val=val, frames=frames | decided)
 
 
 def _trained_on_by(init: Any) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..graphs import Tensors
 from ..options import read_options
+from ..reading import TOP_BYTE
 from .recipes import OPTIONS
 from .record import Record
 
@@ -17,6 +18,7 @@ def migrated_record(settings: Path, choices: dict[str, Any]) -> Record:
     self_trains = options.get("recipe") in ("daformer", "memcdt")
     fixed = {
         **dict.fromkeys(("init", "short_side", "depth_unit")),
+        "value_range": TOP_BYTE,
         **{"scale": 1.0, "freeze": 0, "class_weights": (), "layer_decay": 1.0, "weight_decay": 0.01},
         "head_lr_factor": 1.0 if from_random else 10.0,
         "warm_up": min(1500, steps // 10),

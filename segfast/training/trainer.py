@@ -59,6 +59,7 @@ class Trainer:
         options.check_all_read()
 
         self._check_parts_fit()
+        method.student.config = replace(method.student.config, reading=data.reading)
         if self.optimiser.class_weights:
             method.weigh_classes(self.optimiser.class_weights)
         self._record = options.record("" if options.has_recipe else f"{self.name} of {method.branches}")

@@ -15,10 +15,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import ImageFile
 
 from segfast.classes import Classes
-from segfast.data.cache import space
+from segfast.data.cache import contents, space
 from segfast.data.cache.store import Store, cache_folder
 from segfast.data.config import SamplingConfig
 from segfast.data.layouts import open_dataset
@@ -41,11 +41,14 @@ def disk(monkeypatch):
 
 @pytest.fixture
 def decoded(monkeypatch):
-    """The image files that are opened."""
-    paths, open_image = [], Image.open
-    monkeypatch.setattr(
-        Image, "open", lambda file, **options: paths.append(Path(file.name)) or open_image(file, **options)
-    )
+    """The image files whose pixels Pillow decodes."""
+    paths, load = [], ImageFile.ImageFile.load
+
+    def noting(image):
+        paths.extend([Path(image.fp.name)] if image.tile else [])
+        return load(image)
+
+    monkeypatch.setattr(ImageFile.ImageFile, "load", noting)
     return paths
 
 
@@ -246,7 +249,7 @@ def test_at_the_limit_idle_data_gives_way_and_data_in_use_does_not(tmp_path, mon
 
 def test_only_the_caches_own_unused_data_expires(tmp_path):
     images_only(own_folder(tmp_path / "old"), tmp_path)
-    age(tmp_path, space.EXPIRY_SECONDS + 1)
+    age(tmp_path, contents.EXPIRY_SECONDS + 1)
     mine = write(tmp_path / "decoded/mine/a.png", scene(0)[0])
     os.utime(mine.parent, (0, 0))
     images_only(own_folder(tmp_path / "new"), tmp_path)

@@ -15,6 +15,7 @@ from segfast.data.request import Request
 from segfast.data.sampling import Crops
 from segfast.data.survey import survey
 from segfast.errors import SegfastError
+from segfast.reading import TOP_BYTE, Reading
 from tests.support.builders import NAMES, own_folder, scene, write
 
 IDS = np.array([[0, 1, 2, 255]], np.uint8)
@@ -155,7 +156,9 @@ def test_photographs_as_cameras_and_editors_save_them(tmp_path):
     np.testing.assert_array_equal(
         images.read_image(write(tmp_path / "a.png", np.dstack([image, image[..., 0]]))), image
     )
-    grey = images.read_image(write(tmp_path / "b.png", image[..., 0].astype(np.uint16) * 257))
+    grey = images.read_image(
+        write(tmp_path / "b.png", image[..., 0].astype(np.uint16) * 257), Reading(value_range=TOP_BYTE)
+    )
     np.testing.assert_array_equal(grey, image[..., :1].repeat(3, -1))
 
 
@@ -188,7 +191,8 @@ def test_each_format_and_mode(tmp_path, suffix, mode):
 def test_sixteen_bit_photographs(tmp_path, suffix):
     grey = scene(0)[0][..., 0]
     np.testing.assert_array_equal(
-        images.read_image(write(tmp_path / f"a{suffix}", grey * np.uint16(257)))[..., 1], grey
+        images.read_image(write(tmp_path / f"a{suffix}", grey * np.uint16(257)), Reading(value_range=TOP_BYTE))[..., 1],
+        grey,
     )
 
 

@@ -1,27 +1,23 @@
 """Decode the files that the cache lacks, in parallel, and put them there as far as there is room."""
 
 import errno
-import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
 from filelock import FileLock, Timeout
 
-from ...console import messages, track
+from ...console import messages
 from ...errors import SegfastError
 from ..dataset import Dataset
-from ..excerpts import Source
+from ..excerpts import Source, file_of
+from ..parallel import in_parallel
 from ..parts import Facts, Part
 from .space import GB, Space
-from .store import Entry, Store
+from .store import Entry, Store, make_store
 
-MAX_THREADS = 16
 ANNOUNCED_FILES = 1000  # fewer are done before anyone wonders
 REMEDY = "Choose another folder with --cache, or pass --cache off."
-# The Cache Directory Tagging Specification's mark, which backup programs pass over.
-CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n"
 
 Outcome = Facts | SegfastError
 
@@ -32,6 +28,7 @@ def facts_of(dataset: Dataset, part: Part, keep_pixels: bool) -> dict[Source, Ou
     if dataset.cache is None:
         return _in_parallel(lambda source: part.measure(source)[1], sources, part)
     store = Store(dataset.cache, dataset, part)
+    store.remove_orphans(sources)
     known = {source: store.entry(source) for source in sources}
     found: dict[Source, Outcome] = {source: entry.facts for source, entry in known.items() if entry}
     if lacking := [source for source, entry in known.items() if not _suffices(entry, keep_pixels)]:
@@ -81,12 +78,10 @@ def _writing(store: Store, sources: list[Source], keep_pixels: bool) -> Iterator
     writer, stores = _Writer(store, keep_pixels), store.folder.parent
     with ExitStack() as held:
         try:
-            stores.mkdir(0o700, parents=True, exist_ok=True)  # the images may be private
-            (stores / "CACHEDIR.TAG").write_text(CACHE_TAG)
-            store.folder.mkdir(exist_ok=True)
+            make_store(store.folder, store.root)
             held.enter_context(_locked(store))
-            store.tidy(sources)
-            writer.space = Space(stores)
+            store.remove_partial()
+            writer.space = Space(stores.parent)
         except (OSError, NotImplementedError) as error:  # the latter from a file system without locks
             writer.failure = error
         yield writer
@@ -121,16 +116,6 @@ def _locked(store: Store) -> Iterator[None]:
 
 
 def _in_parallel(measure: Callable[[Source], Facts], sources: list[Source], part: Part) -> dict[Source, Outcome]:
-    def outcome(source: Source) -> Outcome:
-        try:
-            return measure(source)
-        except SegfastError as error:
-            return SegfastError(str(error))  # without the traceback, which holds the pixels
-
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    pool = ThreadPoolExecutor(min(MAX_THREADS, 2 * cores))  # the decoders release the GIL; some threads await the disk
-    try:
-        outcomes = track(pool.map(outcome, sources), f"Checking {part.name} files", len(sources))
-        return dict(zip(sources, outcomes, strict=True))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    """A video's frames are decoded one after another."""
+    outcomes = in_parallel(measure, sources, f"Checking {part.name} files", file_of if part.name == "image" else None)
+    return dict(zip(sources, outcomes, strict=True))

@@ -7,25 +7,23 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from .store import ENTRY_SUFFIX, STORE_SUFFIX
+from .contents import status, stores
+from .store import ENTRY_SUFFIX, STORES
 
 GB = 10**9
 LIMIT = 200 * GB
 RESERVE = 5 * GB  # always left free; or a quarter of the cache's size, if that is more
 RESERVE_FOR_FACTS = GB // 2  # an entry without pixels is a few kilobytes, and saves a decode at every start
 IDLE_SECONDS = 3600  # a store that was used since may belong to a run in progress
-EXPIRY_SECONDS = 30 * 24 * 3600
 
 
 class Space:
     """For the threads of one process. Other processes show in the free space, which is read before each write."""
 
-    def __init__(self, stores: Path) -> None:
-        self.stores, self._lock = stores, threading.Lock()
-        ages = {store: time.time() - _status(store)[1] for store in stores.glob(f"*{STORE_SUFFIX}")}
-        for store in [store for store, age in ages.items() if age > EXPIRY_SECONDS]:
-            shutil.rmtree(store, ignore_errors=True)
-        self.used = sum(_status(entry)[0] for store in ages for entry in _entries(store))
+    def __init__(self, cache: Path) -> None:
+        self.folder, self._lock = cache / STORES, threading.Lock()
+        ages = {store: time.time() - status(store)[1] for store in stores(cache)}
+        self.used = sum(status(entry)[0] for store in ages for entry in _entries(store))
         idle = sorted((store for store, age in ages.items() if age > IDLE_SECONDS), key=ages.__getitem__, reverse=True)
         self._spare = (entry for store in idle for entry in _entries(store))
 
@@ -51,10 +49,10 @@ class Space:
                     self._remove(entry)
 
     def _free(self) -> int:
-        return shutil.disk_usage(self.stores).free
+        return shutil.disk_usage(self.folder).free
 
     def _remove(self, entry: Path) -> None:
-        size = _status(entry)[0]
+        size = status(entry)[0]
         with suppress(OSError):
             entry.unlink()
             self.used -= size
@@ -62,12 +60,3 @@ class Space:
 
 def _entries(store: Path) -> Iterator[Path]:
     return store.glob(f"*{ENTRY_SUFFIX}")
-
-
-def _status(path: Path) -> tuple[int, float]:
-    """Size and time of modification. Another process may have just removed it."""
-    try:
-        status = path.stat()
-    except OSError:
-        return 0, time.time()
-    return status.st_size, status.st_mtime

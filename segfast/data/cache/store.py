@@ -25,15 +25,18 @@ from ..dataset import Array, Dataset
 from ..excerpts import Source, file_of
 from ..parts import Facts, Part
 
-VERSION = 1  # raise it whenever a reader, or the shrinking, gives other values for the same file
+VERSION = 2  # raise it whenever a reader, or the shrinking, gives other values for the same file
 STORES = "decoded"
 STORE_SUFFIX, ENTRY_SUFFIX, PARTIAL_SUFFIX = ".shelf", ".entry", ".partial"
-MAX_HEADER = 2**16
+ROOT_NAME = "dataset.txt"  # in a store, and names the dataset that it is of
+# The Cache Directory Tagging Specification's mark, which backup programs pass over.
+CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n"
+MAX_HEADER = 2**20
 ALIGNMENT = 64
 SECONDS_BETWEEN_MARKS = 60
 
 Stamp = list[list[int]]
-_UNUSABLE = (OSError, ValueError, KeyError, TypeError)  # an entry that is absent, outdated or damaged
+UNUSABLE = (OSError, ValueError, KeyError, TypeError)  # an entry that is absent, outdated or damaged
 
 
 class Entry(NamedTuple):
@@ -49,40 +52,46 @@ def cache_folder(setting: str | None) -> Path | None:
     return default_cache()
 
 
+def store_folder(cache: Path, dataset: Dataset, name: str, identity: str = "") -> Path:
+    # Other versions of the decoders may round differently.
+    key = [VERSION, PIL.__version__, cv2.__version__, str(dataset.root.absolute()), identity]
+    return cache / STORES / f"{dataset.layout}-{name}-{digest(json.dumps(key))}{STORE_SUFFIX}"
+
+
+def make_store(folder: Path, root: Path) -> None:
+    folder.parent.mkdir(0o700, parents=True, exist_ok=True)  # the images may be private
+    (folder.parent / "CACHEDIR.TAG").write_text(CACHE_TAG)
+    folder.mkdir(exist_ok=True)
+    (folder / ROOT_NAME).write_bytes(os.fsencode(root.absolute()))
+
+
 class Store:
     def __init__(self, cache: Path, dataset: Dataset, part: Part) -> None:
-        self.part = part
-        # Other versions of the decoders may round differently.
-        key = [VERSION, PIL.__version__, cv2.__version__, str(dataset.root.absolute()), part.identity()]
-        self.folder = cache / STORES / f"{dataset.layout}-{part.name}-{_digest(json.dumps(key))}{STORE_SUFFIX}"
+        self.part, self.root = part, dataset.root
+        self.folder = store_folder(cache, dataset, part.name, part.identity())
         self._marked_at = -math.inf
         self._verified: dict[Source, int] = {}  # each entry's time of change when its pixels were found sound
 
     def place_of(self, source: Source) -> Path:
-        return self.folder / (_digest(str(source)) + ENTRY_SUFFIX)
+        return self.folder / (digest(str(source)) + ENTRY_SUFFIX)
 
     def stamp(self, source: Source) -> Stamp:
-        """Changes with the file. A copy can keep the size and the time of modification, but not that of change."""
-        file, stamp = file_of(source), []
-        for path in (file, self.part.companion_of(file)) if self.part.companion_of else (file,):
-            with suppress(OSError):
-                status = path.stat()
-                stamp.append([status.st_size, status.st_mtime_ns, status.st_ctime_ns])
-        return stamp
+        file = file_of(source)
+        return stamp_of(file) + (stamp_of(self.part.companion_of(file)) if self.part.companion_of else [])
 
     def pixel_bytes(self, facts: Facts) -> int:
         return math.prod(self.part.shape(facts.size)) * self.part.dtype.itemsize
 
     def entry(self, source: Source) -> Entry | None:
         self._mark_in_use()
-        with suppress(*_UNUSABLE), self.place_of(source).open("rb") as file:
+        with suppress(*UNUSABLE), self.place_of(source).open("rb") as file:
             return self._read_header(file, source)
         return None
 
     def pixels(self, source: Source) -> Array | None:
         """Mapped, so that after a process has checked them once, it reads only the rows that a crop covers."""
         self._mark_in_use()
-        with suppress(*_UNUSABLE), self.place_of(source).open("rb") as file:
+        with suppress(*UNUSABLE), self.place_of(source).open("rb") as file:
             if (entry := self._read_header(file, source)) and entry.has_pixels:
                 mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
                 pixels = np.ndarray(self.part.shape(entry.facts.size), self.part.dtype, mapped, file.tell())
@@ -97,8 +106,7 @@ class Store:
         """`stamp` is from before the file was read, so that a change during the reading shows."""
         content = None if pixels is None else np.ascontiguousarray(pixels, self.part.dtype).data
         described = {"source": str(file_of(source).absolute()), "stamp": stamp, **facts._asdict()}
-        header = json.dumps(described | {"checksum": None if content is None else zlib.crc32(content)}).encode()
-        header = b"%08x %s" % (zlib.crc32(header), header)
+        header = with_checksum(described | {"checksum": None if content is None else zlib.crc32(content)})
         partial = self.folder / (uuid.uuid4().hex + PARTIAL_SUFFIX)
         try:
             with partial.open("wb") as file:
@@ -111,17 +119,21 @@ class Store:
         finally:
             partial.unlink(missing_ok=True)
 
-    def tidy(self, sources: list[Source]) -> None:
-        """Remove what killed writers left, and entries whose files are gone. `sources` are known to be there."""
+    def remove_partial(self) -> None:
+        """What killed writers left. Only for the holder of the lock."""
+        for path in self.folder.glob(f"*{PARTIAL_SUFFIX}"):
+            path.unlink(missing_ok=True)
+
+    def remove_orphans(self, sources: list[Source]) -> None:
+        """The entries whose files are gone. `sources` are known to be there."""
         wanted = {self.place_of(source).name for source in sources}
-        for path in self.folder.iterdir():
-            if path.suffix == PARTIAL_SUFFIX or (
-                path.suffix == ENTRY_SUFFIX and path.name not in wanted and not _has_source(path)
-            ):
-                path.unlink(missing_ok=True)
+        with suppress(OSError):
+            for path in self.folder.glob(f"*{ENTRY_SUFFIX}"):
+                if path.name not in wanted and not _has_source(path):
+                    path.unlink(missing_ok=True)
 
     def _read_header(self, file: BinaryIO, source: Source) -> Entry | None:
-        header = _header(file)
+        header = read_checked(file)
         if header["stamp"] != self.stamp(source):
             return None
         height, width = header["size"]
@@ -136,7 +148,20 @@ class Store:
                 os.utime(self.folder)
 
 
-def _header(file: BinaryIO) -> dict[str, Any]:
+def stamp_of(file: Path) -> Stamp:
+    """Changes with the file. A copy can keep the size and the time of modification, but not that of change."""
+    with suppress(OSError):
+        status = file.stat()
+        return [[status.st_size, status.st_mtime_ns, status.st_ctime_ns]]
+    return []
+
+
+def with_checksum(header: dict[str, Any]) -> bytes:
+    text = json.dumps(header).encode()
+    return b"%08x %s" % (zlib.crc32(text), text)
+
+
+def read_checked(file: BinaryIO) -> dict[str, Any]:
     checksum, _, text = file.readline(MAX_HEADER).rstrip().partition(b" ")
     if int(checksum, 16) != zlib.crc32(text):
         raise ValueError("the entry is damaged")
@@ -144,10 +169,10 @@ def _header(file: BinaryIO) -> dict[str, Any]:
 
 
 def _has_source(entry: Path) -> bool:
-    with suppress(*_UNUSABLE), entry.open("rb") as file:
-        return Path(_header(file)["source"]).exists()
+    with suppress(*UNUSABLE), entry.open("rb") as file:
+        return Path(read_checked(file)["source"]).exists()
     return False
 
 
-def _digest(text: str) -> str:
+def digest(text: str) -> str:
     return hashlib.blake2b(os.fsencode(text), digest_size=12).hexdigest()

@@ -34,7 +34,9 @@ def scan_dataset(root: Path | Items, request: Request, name: str = "data") -> Da
     openers = (open_cityscapes, open_acdc, open_synthia, open_selma, open_gta5) if root.is_dir() else ()
     benchmarks = (dataset for opener in openers if (dataset := opener(root, request)) is not None)
     dataset = next(benchmarks, None)
-    return replace(open_folder(root, request) if dataset is None else dataset, cache=request.cache)
+    return replace(
+        open_folder(root, request) if dataset is None else dataset, cache=request.cache, reading=request.reading
+    )
 
 
 def holds(root: Path, request: Request, part: Literal["label", "depth"]) -> bool:

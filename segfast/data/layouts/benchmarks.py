@@ -12,6 +12,7 @@ from ...classes import CITYSCAPES
 from ...errors import SegfastError
 from .. import depth
 from ..dataset import Array, Dataset, Frame
+from ..excerpts import file_of
 from ..faults import Fault
 from ..images import opened
 from ..labels import CONVERTED, id_table, read_benchmark_label
@@ -111,7 +112,7 @@ def _is_gta5(frame: Frame, by_label: bool) -> bool:
             with opened(frame.label) as label:
                 palette = label.palette.palette if label.palette else b""  # getpalette() would decode the file
             return all(tuple(palette[3 * index : 3 * index + 3]) == colour for index, colour in GTA5_PALETTE.items())
-        with opened(frame.image) as image:
+        with opened(file_of(frame.image)) as image:
             return by_label or image.size in GTA5_SIZES
     return False
 

@@ -10,9 +10,11 @@ from typing import Any
 from ...classes import CITYSCAPES, Classes
 from ...errors import SegfastError
 from ...files import MAX_TEXT_BYTES, read_text
+from ...reading import Reading
 from ..config import MitConfig, ModelConfig
 
 CONFIG_NAME, PREPROCESSOR_NAME = "config.json", "preprocessor_config.json"
+READING_KEY = "segfast_reading"  # our own addition to the settings that we export
 
 # Settings that change the function and no shape, with the one value of each that segfast computes.
 _FIXED = {
@@ -33,6 +35,7 @@ class Description:
     std: tuple[float, ...] = ModelConfig.std
     bgr: bool = False
     short_side: int | None = None
+    reading: Reading = Reading()
 
 
 def transformers_settings(folder: Path) -> dict[str, Any]:
@@ -48,6 +51,7 @@ def from_transformers(folder: Path) -> Description:
         description = Description(
             heads=tuple(map(int, config.get("num_attention_heads", Description.heads))),
             classes=_classes([labels[key] for key in sorted(labels, key=int)]),
+            reading=_reading(config),
         )
         return _with_preprocessor(description, preprocessor)
     except (TypeError, ValueError, ZeroDivisionError) as error:
@@ -77,6 +81,7 @@ def from_openmmlab(meta: dict[str, Any]) -> Description:
             _check_fixed(settings)
     heads = _section(model, "backbone").get("num_heads")
     description = Description(tuple(heads) if isinstance(heads, list) else Description.heads, classes)
+    description = replace(description, reading=_reading(meta))
 
     # Variables at the top of a config may be stale. What the model or the data pipelines hold is what ran.
     for settings in _dicts([model.get("data_preprocessor"), config.get("data"), config.get("img_norm_cfg")]):
@@ -85,6 +90,11 @@ def from_openmmlab(meta: dict[str, Any]) -> Description:
             mean, std = _per_channel(settings["mean"]), _per_channel(settings["std"])
             return replace(description, mean=mean, std=std, bgr=not is_rgb)
     return description
+
+
+def _reading(settings: dict[str, Any]) -> Reading:
+    stated = _section(settings, READING_KEY)
+    return Reading(bands=stated.get("bands"), value_range=stated.get("value_range"))
 
 
 def _parse_config(text: object) -> dict[str, Any]:

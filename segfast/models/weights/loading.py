@@ -95,4 +95,5 @@ def _model_config(encoder: MitConfig, weights: Weights, description: Description
     mean, std = (values[::-1] if description.bgr else values for values in (description.mean, description.std))
     if len(mean) != 3 or len(std) != 3 or not all(std):
         raise SegfastError(f"normalises by a mean of {mean} and a deviation of {std}. Each needs a value a colour.")
-    return ModelConfig(encoder, head, head_width, classes, short_side=description.short_side, mean=mean, std=std)
+    short_side, reading = description.short_side, description.reading
+    return ModelConfig(encoder, head, head_width, classes, short_side=short_side, mean=mean, std=std, reading=reading)

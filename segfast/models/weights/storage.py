@@ -10,12 +10,13 @@ from torch import Tensor, nn
 
 from ...classes import Classes
 from ...errors import SegfastError, first_line
+from ...reading import TOP_BYTE, Reading
 from ...tensor_files import TensorFormat
 from ..config import MitConfig, ModelConfig, TimmConfig, VitConfig
 from ..segmenter import Segmenter
 from .pretrained import Pretrained
 
-MODEL_FORMAT = TensorFormat("segfast-model", version=3)  # 2 has only MiT and no scale; 1 also no conv_norm_eps
+MODEL_FORMAT = TensorFormat("segfast-model", version=3)  # 2 has only MiT, no scale and no reading; 1 no conv_norm_eps
 MODEL_NAME = "model.safetensors"
 TRAINING_PREFIX = "training/"  # a checkpoint is a model file with more tensors, under this prefix
 
@@ -62,20 +63,22 @@ def _as_text(config: ModelConfig) -> str:
 def _from_text(text: str) -> ModelConfig:
     described = json.loads(text, object_hook=lambda part: {name: _frozen(value) for name, value in part.items()})
     encoder = _ENCODER_KINDS[described["encoder"].pop("kind", "mit")](**described["encoder"])
-    config = ModelConfig(**described | {"encoder": encoder, "classes": Classes(**described["classes"])})
+    reading = Reading(**described.get("reading", {"value_range": TOP_BYTE}))
+    classes = Classes(**described["classes"])
+    config = ModelConfig(**described | {"encoder": encoder, "classes": classes, "reading": reading})
     if not _is_a(config, ModelConfig):
         raise ValueError("a setting has the wrong type, or is negative")
     return config
 
 
 def _is_a(value: Any, hint: Any) -> bool:
-    """Whether a value fits its annotation. No number in a model's description is negative, but a mean."""
+    """Whether a value fits its annotation. No number in a model's description is negative, but pixels' values."""
     if get_origin(hint) is UnionType:
         return any(_is_a(value, each) for each in get_args(hint))
     if get_origin(hint) is tuple:
         return isinstance(value, tuple) and all(_is_a(each, get_args(hint)[0]) for each in value)
     if is_dataclass(hint):
-        parts = (field for field in fields(hint) if field.name != "mean")
+        parts = (field for field in fields(hint) if field.name not in ("mean", "value_range"))
         return type(value) is hint and all(_is_a(getattr(value, field.name), field.type) for field in parts)
     if hint in (int, float):
         return type(value) in (int, hint) and value >= 0

@@ -35,6 +35,7 @@ def adapt(options: Options, trained_before: Collection[str] = ()) -> Trainer:
     student = trained_student(options)
     model = student.config
     options.default(steps=40_000, batch_size=2, short_side=model.short_side, entropy_weight=float(model.takes_depth))
+    options.default(bands=model.reading.bands)
     default_scaling(options)
     data = open_data(options, roles=("target",), classes=model.classes, trained_before=trained_before)
     data.check_depth(model.near)
