@@ -1,5 +1,6 @@
 """Without a GPU the Triton kernels run under the interpreter, in the tests that ask for `kernel_device`."""
 
+import gc
 import os
 import signal
 import tempfile
@@ -7,6 +8,7 @@ import tempfile
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from PIL import Image
 
 HAS_GPU = torch.cuda.is_available()
 os.environ["HF_HUB_OFFLINE"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -17,6 +19,7 @@ os.environ.pop("TRITON_INTERPRET", None)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts its background jobs with it ignored
 
 from segfast import graphs  # noqa: E402
+from segfast.training import figures  # noqa: E402
 from segfast_kernels import backends  # noqa: E402  (reads TRITON_INTERPRET)
 from tests.support import emulated_graphs  # noqa: E402
 from tests.support.devices import needs_kernel  # noqa: E402
@@ -44,6 +47,17 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(config, items):
+    """Long tests run only when tests are picked by marker, keyword or name."""
+    if not (config.option.markexpr or config.option.keyword or any("::" in each for each in config.args)):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk all that the test modules have imported
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("needs a CUDA device")
@@ -54,6 +68,18 @@ def pytest_runtest_setup(item):
 def _nothing_stays_withheld():
     yield
     backends.withheld.clear()
+
+
+@pytest.fixture
+def real_curves():
+    """For a test whose runs must plot their metrics."""
+
+
+@pytest.fixture(autouse=True)
+def _blank_curves(request, monkeypatch):
+    """Plotting would be a third of a small run's time."""
+    if "real_curves" not in request.fixturenames:
+        monkeypatch.setattr(figures, "curves", lambda lines: Image.new("RGB", (1, 1)))
 
 
 @pytest.fixture

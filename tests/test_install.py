@@ -36,6 +36,7 @@ def assert_trains(site, tmp_path):
     assert run_python("-c", where, cwd=tmp_path, PYTHONPATH=str(site)).count(str(site)) == 2
 
 
+@pytest.mark.long
 def test_a_wheel(tmp_path, checkout):
     scripts = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])  # where ninja is
     pip("wheel", checkout, "--wheel-dir", tmp_path, PATH=scripts)
@@ -46,6 +47,7 @@ def test_a_wheel(tmp_path, checkout):
     assert_trains(tmp_path / "site", tmp_path)
 
 
+@pytest.mark.long
 def test_a_git_url_with_no_nvcc(tmp_path, checkout):
     for words in (
         ["init"],

@@ -1,14 +1,14 @@
 """The manual's commands and snippets at a small size, and its links. Other pages are run beside their own tests."""
 
 import re
-import shlex
 
 import pytest
 
 import segfast as library
 from segfast.models.weights import storage
 from tests.support import pages
-from tests.support.builders import cityscapes, own_folder, scene, segfast, synthia, tiny_model, write
+from tests.support.builders import own_folder, scene, segfast, tiny_model, write
+from tests.support.marks import long_for
 from tests.support.processes import ROOT
 
 SMALL = {"steps": 2, "crop": 32, "batch_size": 2, "device": "cpu"}
@@ -30,7 +30,7 @@ def _in_a_users_folder(tmp_path, monkeypatch):
         own_folder(tmp_path / name, frames=2)
 
 
-@pytest.mark.parametrize("page", PROMISES)
+@pytest.mark.parametrize("page", long_for(PROMISES, "README.md"))
 def test_the_commands_run(tmp_path, page):
     for language, code in pages.blocks(page):
         if language == "yaml":
@@ -39,17 +39,6 @@ def test_the_commands_run(tmp_path, page):
             options = {"train": SMALL if "--init" in words else SMALL | TINY, "style": {"crop": SMALL["crop"]}}
             segfast(*words, **options.get(words[0], {}))
     assert [name for name in PROMISES[page] if not (tmp_path / name).exists()] == []
-
-
-def test_the_rows_of_misfits_tables_run(tmp_path):
-    cityscapes(tmp_path / "cityscapes")
-    synthia(tmp_path / "synthia")
-    page = pages.text("docs/misfit.md")
-    rows = re.findall(r"`segfast (train \$DATA .*?)`", page)
-    for row in rows:
-        words = shlex.split(row.replace("$DATA", re.search(r'DATA="(.*)"', page)[1]))
-        segfast(*words, **SMALL if "--init" in words else SMALL | TINY)
-    assert len(list(tmp_path.glob("*/scores.json"))) == len(rows) == 9
 
 
 @pytest.mark.parametrize("page", ["docs/kernels.md"])

@@ -205,6 +205,7 @@ def test_a_kill_loses_only_the_files_in_hand(tmp_path, decoded):
     assert_as_without_cache(dataset)
 
 
+@pytest.mark.long
 def test_processes_that_start_together_share_the_work(tmp_path):
     root, cache = own_folder(tmp_path / "data", frames=40, labels=False, depth=False), tmp_path / "cache"
     processes = [builder(root, cache, killed_after=99) for _ in range(3)]

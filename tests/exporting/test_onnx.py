@@ -11,6 +11,7 @@ from segfast.classes import CITYSCAPES
 from segfast.exporting.formats import export
 from segfast.exporting.onnx import runner
 from tests.support.checkpoints import model_on, small_model
+from tests.support.marks import long_for
 from tests.support.processes import ROOT
 
 onnx = pytest.importorskip("onnx")
@@ -37,7 +38,7 @@ def export_of(tmp_path_factory):
     return exported
 
 
-@pytest.fixture(params=MODELS)
+@pytest.fixture(params=long_for(MODELS, "daformer", "vit-cross", "timm-mmseg"))
 def exported(request, export_of):
     return export_of(request.param)
 
@@ -87,7 +88,7 @@ def test_classes_and_preprocessing_are_in_the_metadata(export_of):
 
 
 def test_the_check_turns_onnxruntimes_telemetry_off(export_of, monkeypatch):
-    path = export_of("daformer")[1]
+    path = export_of("segformer-key-swap")[1]
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
     runner(path)
     assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"

@@ -180,6 +180,7 @@ def test_opcheck(device, beta):
     assert {result for report in reports for result in report.values()} == {"SUCCESS"}
 
 
+@pytest.mark.long
 def test_compiles_to_one_graph():
     def restyle(source, target):
         return sk.amplitude_swap(source, sk.amplitude_style(target, 0.2), 0.1) + sk.amplitude_swap(source, target, 0.3)

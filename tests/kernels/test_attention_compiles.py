@@ -7,6 +7,7 @@ from tests.support.compile_only import SHARED_KIB
 from tests.support.processes import run_python
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("capability", SHARED_KIB)
 def test_every_launch_of_b0_and_b5_fits_the_card(capability):
     kernels = json.loads(run_python("-m", "tests.support.compile_attention", capability))

@@ -49,6 +49,7 @@ def test_every_op_has_a_table_that_ends_in_its_definition():
     assert {kernel for op in OPS.values() for each in op.backends for kernel in each.kernels} == set(backends.KERNELS)
 
 
+@pytest.mark.long
 @settings(max_examples=3)
 @example(torch.float16, 1)
 @given(st.sampled_from(list(checking.TOLERANCES)), st.integers(1, 14))

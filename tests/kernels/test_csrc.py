@@ -19,12 +19,14 @@ def run_sanitized(folder, sanitizer, source):
     return subprocess.run(["setarch", "-R", program], capture_output=True, text=True, check=False)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("sanitizer", ["thread", "address,undefined"])
 def test_no_race_and_no_stray_access(tmp_path, sanitizer):
     done = run_sanitized(tmp_path, sanitizer, SOURCE)
     assert (done.returncode, done.stdout, done.stderr) == (0, "ran\n", "")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("sanitizer", "line", "fault", "report"),
     [

@@ -16,6 +16,7 @@ import segfast_kernels as sk
 from segfast_kernels import backends
 from segfast_kernels.tile_table import TILES
 from tests.support.devices import needs_kernel, needs_memory
+from tests.support.marks import long_for
 from tests.support.numerics import assert_as_accurate, rms
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
@@ -180,7 +181,7 @@ def test_without_kernels_the_ops_are_as_accurate_as_plain(name, dtype):
     assert "segfast" not in seen.namespaces
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", long_for(CALLS, "upsampled_cross_entropy", "upsampled_entropy"))
 @settings(max_examples=6)
 @given(batch=st.integers(2, 3), height=st.integers(1, 6), columns=st.integers(2, 11), width=st.integers(3, 20))
 def test_any_shape(kernel_device, name, batch, height, columns, width):
@@ -217,7 +218,7 @@ EDGES = {
 }
 
 
-@pytest.mark.parametrize("edge", EDGES)
+@pytest.mark.parametrize("edge", long_for(EDGES, "more rows than programs"))
 def test_edges(device, edge):
     check(EDGES[edge](), device)
 

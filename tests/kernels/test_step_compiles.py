@@ -23,11 +23,13 @@ def assert_fits(report, capability):
     assert all(kernel["shared_bytes"] <= SHARED_KIB[capability] * 1024 for kernel in report["kernels"])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("capability", "precision"), [(80, "fp16"), (120, "fp32")])
 def test_every_launch_fits_the_card_and_no_later_size_builds_again(capability, precision):
     assert_fits(json.loads(run_python("-m", "tests.support.compile_step", capability, precision)), capability)
 
 
+@pytest.mark.long
 def test_every_launch_for_an_h100_passes_the_real_launcher_and_is_lean(tmp_path):
     report = json.loads(run_python("-m", "tests.support.compile_step", 90, "bf16", **dry_launch.environment(tmp_path)))
     assert_fits(report, 90)

@@ -71,10 +71,12 @@ def test_memcdt_in_float64(take_step, fused):
     assert_matches_oracle(*take_step(cross_domain.memcdt(), fused, torch.float64), tolerance=1e-7)
 
 
+@pytest.mark.long
 def test_memcdt_in_fp32_through_the_kernels(take_step, kernel_device):
     assert_matches_oracle(*take_step(cross_domain.memcdt(), True, torch.float32, kernel_device), tolerance=1e-3)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("fused", [True, False])
 def test_daformer_is_the_same_without_the_third_branch(take_step, fused):
     metrics, _ = take_step([], fused, torch.float64)

@@ -34,6 +34,7 @@ def test_the_lean_order_is_the_one_batch_order(name):
     torch.testing.assert_close(*orders, atol=1e-10, rtol=1e-9)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", [name for name in METHODS if name.startswith("misfit") and "rgb" not in name])
 def test_fused_is_plain_through_the_kernels(kernel_device, name):
     fused, plain = (outcome(name, fused, torch.float32, kernel_device) for fused in (True, False))

@@ -53,6 +53,7 @@ def test_the_authors_checkpoints_give_their_logits(tmp_path, name, fused):
     assert_gives_oracle_logits(model, name)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["daformer_b0", "segformer_b0"])
 def test_and_through_the_kernels(tmp_path, kernel_device, name):
     assert_gives_oracle_logits(segfast.load(saved(authors_weights(name), tmp_path)), name, torch.float32, kernel_device)

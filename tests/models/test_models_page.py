@@ -17,6 +17,7 @@ from tests.support.checkpoints import SMALL_VIT, small_dinov2, small_model
 SMALL = shlex.split("--steps 1 --crop 32 --batch-size 2 --device cpu --cache off")
 
 
+@pytest.mark.long
 def test_the_snippets_run_and_agree(tmp_path, monkeypatch, capsys, hub):
     pytest.importorskip("onnxruntime")
     monkeypatch.chdir(tmp_path)

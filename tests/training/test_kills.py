@@ -11,6 +11,7 @@ import pytest
 from tests.support import mishaps
 from tests.support.builders import train
 from tests.support.children import PATIENCE, Child
+from tests.support.marks import long_for
 from tests.support.mishaps import at_step
 from tests.support.runs import assert_same_run, assert_same_weights, contents, metrics, saved_step
 
@@ -27,7 +28,7 @@ KILLS = {
 PRECISIONS = {"supervised": "fp16", "daformer": "bf16"}
 
 
-@pytest.mark.parametrize("name", KILLS)
+@pytest.mark.parametrize("name", long_for(KILLS, *KILLS.keys() - {"memcdt", "misfit"}))
 def test_sigkill_at_seeded_moments_changes_nothing(tmp_path, command, train_apart, name):
     schedule = {"steps": 10, "save_every": 2, "val_every": 5, "picture_every": 5}
     options = command(name, **schedule, deterministic=True, precision=PRECISIONS.get(name, "fp32"))
@@ -47,6 +48,7 @@ def test_sigkill_at_seeded_moments_changes_nothing(tmp_path, command, train_apar
     assert_same_run(tmp_path / "whole", out)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["memcdt", "demo"])
 def test_sigkill_while_the_folder_is_set_up(tmp_path, command, train_apart, name):
     options, out = command(name, steps=2), tmp_path / "killed"
@@ -149,6 +151,7 @@ def test_a_second_process_is_refused_until_the_first_is_dead(tmp_path, command, 
     assert saved_step(train(**options)) == 3
 
 
+@pytest.mark.long
 def test_memory_stays_flat_over_a_long_run(tmp_path, command, train_apart):
     """Ten times the steps of the longest other test. A leak of one batch a step would come to over 14 MB."""
     schedule = {"steps": 600, "log_every": 10, "save_every": 30, "val_every": 30, "picture_every": 30}

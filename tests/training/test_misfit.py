@@ -200,4 +200,4 @@ def test_every_documented_row_of_the_papers_tables_runs(tmp_path, monkeypatch):
         segfast(*words, steps=1, crop=32, **small)
         run = tmp_path / words[words.index("--out") + 1]
         described.add(weights(run)["head.classifier.weight"].numpy().tobytes() + str(last_line(run)["loss"]).encode())
-    assert len(described) == 9
+    assert len(described) == len(list(tmp_path.glob("*/scores.json"))) == 9

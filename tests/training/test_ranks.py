@@ -99,6 +99,7 @@ def test_a_refusal_reaches_every_rank(tmp_path, command, train_together):
         assert all(message in each and each.count("\n") == 1 for each in printed)
 
 
+@pytest.mark.long
 def test_torchrun_runs_the_demo(tmp_path, logs):
     words = ["-m", "segfast.train", "--fused", "--recipe", "misfit", "--steps", 2, "--device", "cpu", "--log-every", 1]
     with Child(partial(torchrun, *words), next(logs), [partial(mishaps.work_in, tmp_path)]) as launcher:

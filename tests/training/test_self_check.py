@@ -58,6 +58,7 @@ def spoil_batch_norm(patch):
     patch.setattr(kernel, "batch_norm_relu_backward", lambda *arguments: [each.zero_() for each in arguments[-2:]])
 
 
+@pytest.mark.long
 def test_a_pass_is_silent_changes_no_bit_and_is_remembered_for_its_job(tmp_path, run, monkeypatch):
     looks, look_ahead = [], Stepper.look_ahead
     monkeypatch.setattr(Stepper, "look_ahead", lambda *arguments: looks.append(look_ahead(*arguments)))
@@ -130,6 +131,7 @@ def test_predictions_come_from_kernels_that_pass(device, monkeypatch, capsys):
     assert "takes over: batch norm" in capsys.readouterr().err
 
 
+@pytest.mark.long
 def test_check_prints_versions_and_each_verdict(device, monkeypatch, capsys):
     monkeypatch.setattr(machine, "ENCODER", replace(ENCODERS["mit_tiny"], ffn_ratios=(1, 1, 1, 1)))
     monkeypatch.setattr(machine, "CROP", 32)

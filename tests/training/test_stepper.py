@@ -141,6 +141,7 @@ def test_the_teacher_tracks_an_fp32_average_under_bf16(monkeypatch):
     torch.testing.assert_close(stepper.teacher.values, start * (1.01 - 0.01 * 0.999**1000), atol=0, rtol=1e-4)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["memcdt", "misfit-pretrain", "misfit-adapt"])
 def test_fifty_fused_steps_track_the_plain_ones(graph_device, name):
     def losses(fused, precision):

@@ -91,6 +91,7 @@ def test_a_panel_has_a_column_for_each_picture():
 
 
 @pytest.mark.parametrize(("with_val", "columns"), [(True, 3), (False, 2)])
+@pytest.mark.usefixtures("real_curves")
 def test_a_run_ends_with_curves_and_overlays(tmp_path, data, with_val, columns):
     run = train(**data | ({} if with_val else {"val": None}), out=tmp_path / "run")
     assert Image.open(run / "overlays.jpg").size == (columns * 512, CAPTION_HEIGHT + 4 * 384)
