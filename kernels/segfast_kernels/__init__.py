@@ -10,7 +10,7 @@ from .deferral import deferred_gradients
 from .depthwise.ops import depthwise_gelu, depthwise_norm_relu
 from .layer_norm.ops import add_layer_norm, layer_norm
 from .losses.ops import upsampled_argmax, upsampled_confidence, upsampled_cross_entropy, upsampled_entropy
-from .products.ops import convolution, linear, split_bias
+from .products.ops import convolution, linear, linear_gelu, split_bias
 from .resize.ops import upsampled_cat, upsampled_sum
 from .separable.ops import separable_branches
 
@@ -30,6 +30,7 @@ __all__ = [
     "key_swap_attention",
     "layer_norm",
     "linear",
+    "linear_gelu",
     "reference",
     "self_cross_attention",
     "separable_branches",

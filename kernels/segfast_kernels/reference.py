@@ -12,7 +12,7 @@ from .batch_norm.reference import batch_norm_relu
 from .depthwise.reference import depthwise_gelu, depthwise_norm_relu
 from .layer_norm.reference import add_layer_norm, layer_norm
 from .losses.reference import upsampled_argmax, upsampled_confidence, upsampled_cross_entropy, upsampled_entropy
-from .products.reference import convolution, linear, split_bias
+from .products.reference import convolution, linear, linear_gelu, split_bias
 from .resize.reference import upsampled_cat, upsampled_sum
 from .separable.reference import separable_branches
 
@@ -29,6 +29,7 @@ __all__ = [
     "key_swap_attention",
     "layer_norm",
     "linear",
+    "linear_gelu",
     "self_cross_attention",
     "separable_branches",
     "split_bias",

@@ -2,9 +2,12 @@
 
 from functools import partial
 from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor
+
+from segfast_kernels.products.constants import Constants
 
 from .. import graphs, self_check
 from ..models.precision import cast_matrices
@@ -29,7 +32,7 @@ class Network:
         cast_matrices(model, DTYPES[runtime.precision])
         if model.fused and self_check.is_needed(runtime.device):
             _try_out(model, runtime)
-        self.forward = graphs.Replayed(partial(_forward, model, runtime, views.flip))
+        self.forward = graphs.Replayed(partial(_unchanging, Constants(model.parameters()), model, runtime, views.flip))
 
     def batch_size(self, height: int, width: int) -> int:
         fitting = int(self.batch_pixels / (height * width * self.scale**2 * (1 + self.views.flip)))
@@ -59,6 +62,11 @@ class Network:
 
 def _cut(batch: Batch, windows: list[tuple[slice, slice]]) -> Batch:
     return {name: torch.cat([planes[:, rows, columns] for rows, columns in windows]) for name, planes in batch.items()}
+
+
+def _unchanging(constants: Constants, *arguments: Any) -> dict[str, Tensor]:
+    with constants.assumed():
+        return _forward(*arguments)
 
 
 def _forward(model: Segmenter, runtime: Runtime, flip: bool, batch: Batch) -> dict[str, Tensor]:

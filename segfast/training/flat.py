@@ -37,6 +37,7 @@ class FlatWeights:
 
         frozen = {name: each for name, each in parameters.items() if each in matrices}
         self.frozen = [(each, nn.Parameter(each.to(dtype), requires_grad=False)) for each in frozen.values()]
+        self.unchanging = [*parameters.values(), *(working for _, working in self.frozen)]
         slots = (name.rpartition(".") for name in (*self.parameters, *frozen))
         pairs = (*zip(self.parameters.values(), self.working, strict=True), *self.frozen)
         self.swaps = [

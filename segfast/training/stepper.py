@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 import torch
 from torch import Tensor, distributed
 
+from segfast_kernels.products.constants import Constants
+
 from .. import graphs, streams
 from ..errors import SegfastError
 from ..graphs import Tensors
@@ -29,6 +31,7 @@ class Stepper:
         self.teacher = FlatWeights(method.teacher.model, dtype, list(groups)) if method.teacher else None
         for frozen in (child for child in method.children() if isinstance(child, Encoder)):
             cast_matrices(frozen, dtype)
+        self.constants = Constants(each for flat in (self.student, self.teacher) if flat for each in flat.unchanging)
         self.optimiser = Optimiser(self.student, groups, scales_loss=runtime.precision == "fp16")
 
         self.watched: list[str] = []
@@ -125,7 +128,7 @@ class Stepper:
 
     @contextmanager
     def _in_working_precision(self) -> Iterator[None]:
-        with self.runtime.arithmetic(), ExitStack() as stack:
+        with self.runtime.arithmetic(), self.constants.assumed(), ExitStack() as stack:
             for weights in filter(None, (self.student, self.teacher)):
                 stack.enter_context(weights.in_working_precision())
             yield

@@ -1,14 +1,18 @@
 """The forms that a CPU takes at large sizes, here made to serve small ones, against the plain definitions."""
 
+import copy
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import segfast_kernels as sk
+from segfast_kernels.attention import in_pytorch
 from segfast_kernels.dispatch import OPS
 from segfast_kernels.losses import banded
 from segfast_kernels.products import matmul, winograd
+from segfast_kernels.products.constants import Constants, derived
 from segfast_kernels.separable import blocked
 from tests.kernels.test_fused_layers import CALLS, Call, check, copied, leaf, outcome, separable_branches
 from tests.support.numerics import rms
@@ -22,6 +26,7 @@ def _at_any_size(monkeypatch):
         matmul: {"LEAST_WORK": 1, "_PREFERS_ONEDNN": matmul.HAS_ONEDNN},
         winograd: {"LEAST_CHANNELS": 1, "LEAST_PIXELS": 1, "BLOCK": 5},
         blocked: {"LEAST_PIXELS": 1, "BLOCK": 5},
+        in_pytorch: {"BLOCK_SCORES": 7},
         banded: {"CPU_BAND": 300},
     }
     for module, values in limits.items():
@@ -45,6 +50,42 @@ def test_a_linear_layer_in_onednn(shape, inputs, outputs, has_bias, window):
     torch.manual_seed(inputs)
     weight, bias = leaf(outputs, inputs, *window), leaf(outputs) if has_bias else None
     assert_near_float64(Call("linear", (leaf(*shape, inputs), weight, bias)), roundings=32)
+
+
+@given(SHAPES, st.integers(1, 12), st.integers(1, 12), st.booleans(), st.sampled_from(["linear", "linear_gelu"]))
+def test_a_constant_weight_is_packed_and_still_follows_a_change(shape, inputs, outputs, has_bias, name):
+    torch.manual_seed(inputs)
+    x, weight, bias = torch.randn(*shape, inputs), torch.randn(outputs, inputs), torch.randn(outputs)
+    arguments, constants = (x, weight, bias if has_bias else None), Constants([weight])
+    with constants.assumed():
+        assert OPS[name].choose(arguments).suits is matmul.suits_packing
+        for _ in range(2):
+            torch.testing.assert_close(getattr(sk, name)(*arguments), getattr(sk.reference, name)(*arguments))
+            weight.mul_(-0.5)
+        assert getattr(sk, name)(x.requires_grad_(), weight).requires_grad
+    copy.deepcopy(constants)
+
+
+def test_only_what_is_declared_constant_and_needs_no_gradient_is_worked_out_once():
+    weight, other = leaf(3), leaf(3)
+    with Constants([weight]).assumed():
+        assert derived(torch.neg, weight).requires_grad
+        with torch.no_grad():
+            assert (first := derived(torch.roll, weight, shifts=1)) is derived(torch.roll, weight, shifts=1)
+            assert derived(torch.neg, first) is derived(torch.neg, first)
+            assert torch.equal(derived(torch.roll, weight, shifts=2), weight.roll(2))
+            assert derived(torch.mul, weight, other) is not derived(torch.mul, weight, other)
+    with torch.no_grad():
+        assert derived(torch.neg, weight) is not derived(torch.neg, weight)
+
+
+@given(SHAPES, st.integers(1, 3), st.integers(1, 9))
+def test_attention_in_blocks(shape, heads, dim):
+    torch.manual_seed(sum(shape))
+    batch, queries, keys = shape
+    q, k, v = (torch.randn(2 * batch, tokens, heads, dim).transpose(1, 2) for tokens in (queries, keys, keys))
+    torch.testing.assert_close(in_pytorch._in_blocks(q, k, v, 7), sk.reference.attention(q, k, v))
+    torch.testing.assert_close(sk.key_swap_attention(q, k, v), sk.reference.key_swap_attention(q, k, v))
 
 
 @given(SHAPES, st.integers(1, 12), st.integers(1, 12))

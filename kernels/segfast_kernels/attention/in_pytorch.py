@@ -1,9 +1,16 @@
 """Routed attention from PyTorch's own operators."""
 
+from itertools import product
+
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from ..operators import is_eager
+from ..products.constants import needs_gradient
+from ..products.matmul import in_onednn, prefers_onednn
+
+BLOCK_SCORES = 2**18  # for each thread, so that they stay in its cache
 STORED_SCORES = 2**12, 2**26  # fewer do not repay the extra calls, and more take too much memory
 
 _CPU = torch.cpu.get_capabilities()
@@ -28,6 +35,21 @@ def _unrouted(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """Without AMX, SDPA computes bf16 no faster than fp32, and two matrix products take under half its time."""
     score_count = q.shape[0] * q.shape[1] * q.shape[2] * k.shape[2]
     suits_products = q.is_cpu and q.dtype == torch.bfloat16 and _CPU_PREFERS_PRODUCTS
+    if q.is_cpu and is_eager() and not needs_gradient(q, k, v) and score_count:
+        block = BLOCK_SCORES * torch.get_num_threads()
+        if 2 * q.shape[2] * k.shape[2] >= block and (suits_products or prefers_onednn(q[0, 0], k[0, 0])):
+            return _in_blocks(q, k, v, block)
     if suits_products and STORED_SCORES[0] <= score_count <= STORED_SCORES[1]:
         return (q @ (k * q.shape[-1] ** -0.5).mT).softmax(-1) @ v
     return scaled_dot_product_attention(q, k, v)
+
+
+def _in_blocks(q: Tensor, k: Tensor, v: Tensor, block: int) -> Tensor:
+    """A head and about `block` scores at a time, through oneDNN. The result is token-major, as SDPA's is."""
+    batch, heads, queries, dim = q.shape
+    out, parts = q.new_empty(batch, queries, heads, dim).transpose(1, 2), -(-queries * k.shape[2] // block)
+    for head in product(range(batch), range(heads)):
+        keys, values = k[head] * dim**-0.5, v[head].contiguous().T
+        for rows, result in zip(q[head].chunk(parts), out[head].chunk(parts), strict=True):
+            result.copy_(in_onednn(in_onednn(rows, keys).softmax(-1), values))
+    return out

@@ -12,12 +12,17 @@ from torch import Tensor
 from .. import backends, deferral, operators
 from ..dispatch import Backend, Op
 from . import reference, winograd
-from .matmul import prefers_onednn, summed_over_rows, times_transposed
+from .matmul import prefers_onednn, suits_packing, summed_over_rows, times_transposed, with_packed_weight
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x·weightᵀ + bias. `weight` is (outputs, inputs), or a 1×1 convolution's."""
     return _linear(x, weight, bias)
+
+
+def linear_gelu(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """GELU(x·weightᵀ + bias)."""
+    return _linear_gelu(x, weight, bias)
 
 
 def convolution(x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1, padding: int = 0) -> Tensor:
@@ -87,7 +92,13 @@ class _Convolution(torch.autograd.Function):
 _linear = Op(
     reference.linear,
     Backend(_Linear.apply, suits=_defers),
+    Backend(with_packed_weight, suits=suits_packing),
     Backend(partial(operators.apply, _Linear), suits=_suits_onednn),
+)
+_linear_gelu = Op(
+    reference.linear_gelu,
+    Backend(partial(with_packed_weight, gelu=True), suits=suits_packing),
+    Backend(lambda *arguments: torch.nn.functional.gelu(_linear(*arguments))),
 )
 _convolution = Op(
     reference.convolution,

@@ -5,7 +5,8 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu
+
+from segfast_kernels.products.constants import derived
 
 from ..branches import Branches
 from ..config import VitConfig
@@ -28,7 +29,7 @@ class ScaledLinear(LateBiasLinear):
         self.gain = nn.Parameter(torch.ones(outputs))
 
     def unfinished(self, x: Tensor, ops: ModuleType) -> Unfinished:
-        weight = (self.weight * self.gain[:, None]).to(self.weight.dtype)
+        weight = derived(_scaled, self.weight, self.gain)
         now, later = ops.split_bias(x, self.bias * self.gain)
         return Unfinished(ops.linear(x, weight, now), later)
 
@@ -40,7 +41,7 @@ class Ffn(nn.Module):
         self.contract = ScaledLinear(hidden, width)
 
     def forward(self, x: Tensor, ops: ModuleType) -> Unfinished:
-        return self.contract.unfinished(gelu(self.expand(x, ops)), ops)
+        return self.contract.unfinished(ops.linear_gelu(x, self.expand.weight, self.expand.bias), ops)
 
 
 class Embedding(nn.Module):
@@ -52,12 +53,10 @@ class Embedding(nn.Module):
         self.positions = nn.Parameter(torch.zeros(config.grid, config.grid, config.width))
 
     def forward(self, pixels: Tensor, ops: ModuleType) -> Tensor:
-        """Positions are resized as in transformers: bicubically, without antialiasing."""
         batch, height, width, _ = pixels.shape
         rows, columns = height // self.patch, width // self.patch
         patches = pixels.view(batch, rows, self.patch, columns, 3 * self.patch).transpose(2, 3).flatten(3)
-        positions = resized(self.positions[None].permute(0, 3, 1, 2), (rows, columns), "bicubic")
-        tokens = self.project(patches, ops) + positions.permute(0, 2, 3, 1)
+        tokens = self.project(patches, ops) + derived(_on_grid, self.positions, size=(rows, columns))
         return torch.cat([self.class_token.expand(batch, 1, -1), tokens.flatten(1, 2)], 1)
 
 
@@ -106,6 +105,15 @@ class VisionTransformer(Encoder):
         config = self.config
         a_token = config.width * (8 + (6 + 2 * config.ffn_ratio) * element_size)
         return (config.blocks - self.frozen_blocks) * a_token * (self.scale / config.patch) ** 2
+
+
+def _scaled(weight: Tensor, gain: Tensor) -> Tensor:
+    return (weight * gain[:, None]).to(weight.dtype)
+
+
+def _on_grid(positions: Tensor, size: tuple[int, int]) -> Tensor:
+    """As in transformers: bicubically, without antialiasing."""
+    return resized(positions[None].permute(0, 3, 1, 2), size, "bicubic").permute(0, 2, 3, 1)
 
 
 def _block(config: VitConfig, index: int) -> Block:
