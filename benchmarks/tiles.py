@@ -10,6 +10,7 @@ from benchmarks.suites import TILE_TABLE
 
 CURRENT = "current"
 LEAST_GAIN = 1.02  # a smaller one may be noise
+LINE_LENGTH = 120
 
 
 def neighbours(tile):
@@ -40,7 +41,7 @@ def rewrite(path, changes):
     table, lines = ast.literal_eval("{" + literal), []
     for architecture in table | changes:
         entries = table.get(architecture, {}) | changes.get(architecture, {})
-        rows = (f'        "{kernel}": {json.dumps(tile)},\n' for kernel, tile in entries.items())
+        rows = (_entry(kernel, tile) for kernel, tile in entries.items())
         lines += [f'    "{architecture}": {{\n', *rows, "    },\n"]
     path.write_text(f"{head}{equals}\n{''.join(lines)}}}\n", "utf-8")
 
@@ -50,6 +51,14 @@ def main(results_path, table=TILE_TABLE):
     if report.machine["rehearsal"] and Path(table).samefile(TILE_TABLE):
         sys.exit("A rehearsal's times say nothing about tiles. Name a copy of the table.")
     rewrite(Path(table), winners(report))
+
+
+def _entry(kernel, tile):
+    """As the formatter would write it: on one line if that fits."""
+    if len(line := f'        "{kernel}": {json.dumps(tile)},') <= LINE_LENGTH:
+        return line + "\n"
+    settings = "".join(f'            "{name}": {value},\n' for name, value in tile.items())
+    return f'        "{kernel}": {{\n{settings}        }},\n'
 
 
 def _seconds(figures):
