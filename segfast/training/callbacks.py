@@ -1,9 +1,11 @@
 """What a Trainer gives back, and how to watch it along the way."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..errors import SegfastError
 from ..graphs import Tensors
 from ..inference.scores import Scores
 from ..models.segmenter import Segmenter
@@ -39,3 +41,11 @@ class Callback:
 
     def on_end(self, trainer: "Trainer", run: Run) -> None:
         """After the run has finished, and all its files are written."""
+
+
+def checked(callbacks: Iterable[Callback] | Callback) -> list[Callback]:
+    found = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+    for each in found:
+        if not isinstance(each, Callback):
+            raise SegfastError(f"Each callback must be an instance of a subclass of segfast.Callback, unlike {each!r}.")
+    return found

@@ -10,6 +10,8 @@ from ..options import Config, DeviceConfig, count, flag, name_or_path, number, o
 
 
 def _name_or_model(value: Any) -> Any:
+    if not (isinstance(value, str | os.PathLike) or hasattr(value, "state_dict")):
+        raise ValueError("a model, a path, a hub name or `random`")
     return value if hasattr(value, "state_dict") else name_or_path("random")(value)
 
 

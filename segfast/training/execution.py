@@ -73,6 +73,7 @@ def torch_settings(where: runtime.Runtime, deterministic: bool) -> Iterator[None
         if where.device.type == "cuda":
             stack.enter_context(torch.cuda.device(where.device))
         stack.enter_context(torch.enable_grad())
+        stack.enter_context(torch.autocast(where.device.type, enabled=False))  # a caller's would change the precision
         if deterministic:
             stack.enter_context(_deterministic())
         yield

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from pkgutil import resolve_name
 from typing import Any
 
+import torch
+
 from .. import runtime
 from ..console import messages
 from ..errors import if_out_of_memory
@@ -22,7 +24,7 @@ def fit(*, callbacks: Sequence[Callback] = (), **options: Any) -> Run:
 
     `source`, `target` and `val` also take datasets, `init` a model, and `classes` a list of names.
     """
-    with session(Options(callbacks=callbacks, **options)) as settled:
+    with torch.inference_mode(False), session(Options(callbacks=callbacks, **options)) as settled:
         return build(settled).fit()
 
 

@@ -4,17 +4,15 @@ import copy
 import dataclasses
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from ..errors import SegfastError
 from ..options import Config, declared, parsed, path, read_options, spelled
+from .callbacks import Callback, checked
 from .distributed import Ranks
 from .recipes import COMMON_OPTIONS, OPTIONS, RECIPES
 from .record import FILES, MAY_DIFFER_BETWEEN_RANKS, Record, as_text, digest_of, other_run
 from .run_folder import RunFolder
-
-if TYPE_CHECKING:
-    from .callbacks import Callback
 
 C = TypeVar("C", bound=Config)
 
@@ -26,8 +24,8 @@ class Options:
     recipe's default, and its config's own. Each value that a part reads is noted, and goes into the run's record.
     """
 
-    def __init__(self, *, callbacks: Sequence["Callback"] = (), **given: Any) -> None:
-        self.callbacks = list(callbacks)  # for every Trainer that is made from these options
+    def __init__(self, *, callbacks: Sequence[Callback] = (), **given: Any) -> None:
+        self.callbacks = checked(callbacks)  # for every Trainer that is made from these options
         file = given.pop("config", None)
         from_file, direct = read_options(OPTIONS, path(file)) if file else {}, parsed(OPTIONS, given)
         self.given = from_file | direct

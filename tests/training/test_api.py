@@ -77,6 +77,8 @@ IMAGE, LABEL, _ = scene(0)
         ({"classes": ["sky", "sky"]}, "different names"),
         ({"class_weights": [1, 2]}, "2 numbers, but there are 3 classes"),
         ({"init": torch.nn.Linear(1, 1)}, "not a Linear"),
+        ({"init": {"weight": IMAGE}}, "--init must be a model, a path"),
+        ({"callbacks": [segfast.Callback]}, "must be an instance"),
     ],
 )
 def test_what_is_wrong_raises_and_writes_nothing(tmp_path, data, options, message):
@@ -120,6 +122,13 @@ def test_fit_leaves_the_process_as_it_found_it(data):
         before = settings()
         segfast.fit(**small(**data, deterministic=True))
         assert settings() == before
+
+
+def test_a_callers_autocast_and_inference_mode_change_nothing(data):
+    options = small(**data, steps=1, precision="fp32")
+    with torch.autocast("cpu"), torch.inference_mode():
+        inside = segfast.fit(**options)
+    assert_same_run(inside.folder, segfast.fit(**options).folder)
 
 
 def test_fp32_is_true_in_training_scoring_and_predicting(data, monkeypatch):

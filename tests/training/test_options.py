@@ -105,6 +105,7 @@ def test_several_sources_are_all_trained_on_and_must_agree(tmp_path, capsys, dat
         ({"fused": None, "order": "lean"}, "reads --order"),
         ({"confidence": 0.968}, "--confidence belongs to"),
         ({"recipe": "memcdt", "mask_cell": 8}, "reads --mask-cell"),
+        ({"recipe": "memcdt", "thing_share": 0.5}, "reads --thing-share"),
         ({"val": ["a", "b"]}, "--val must be one dataset"),
     ],
 )

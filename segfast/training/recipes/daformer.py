@@ -36,7 +36,8 @@ def daformer(options: Options, crosses: Sequence[Branch] = (), masking: MaskingC
     )
     if options.given.get("feature_distance_weight") and not data.classes.things:
         messages.print("The feature distance is off, since the class list marks no class as a thing.")
-    return Trainer(Daformer(student, options.config(DaformerConfig), crosses, masking), data, options)
+    unused = ["thing_share"] * (not options["feature_distance_weight"] or not data.classes.things)
+    return Trainer(Daformer(student, options.config(DaformerConfig, unused), crosses, masking), data, options)
 
 
 def mic(options: Options) -> Trainer:
