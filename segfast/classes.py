@@ -1,31 +1,34 @@
-"""Class lists: what a label's ids and a model's outputs mean."""
+"""Classes: what a label's values and a model's outputs mean."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
-from pathlib import Path
-
-from .errors import SegfastError
-from .files import read_text
+from functools import cached_property
 
 IGNORE = 255
-MAX_LINE = 200
 
 Colour = tuple[int, int, int]
 
-_LINE = re.compile(
-    r"(?P<name>.+?)"
-    r"(?:[\s,;:]+\(?(?P<colour>\d+(?:\.0)?(?:[\s,;]+\d+(?:\.0)?){2})\)?|[\s,;:]+#(?P<hex>[0-9a-f]{6}))?"
-    r"(?P<thing>[\s,;]+thing)?",
-    re.IGNORECASE,
-)
+_UNNAMED = re.compile(r"(class|LABEL)_\d+")  # ours and transformers' names for classes that have none
+_SEPARATOR = re.compile(r"[\s_./]|(?<=\w)-(?=\w)")  # the sign of CD4- is none
+
+
+def name_key(name: str) -> str:
+    """The same for `Traffic Light`, `traffic_light` and `traffic-light`."""
+    return _SEPARATOR.sub("", unicodedata.normalize("NFKC", name).casefold())
 
 
 @dataclass(frozen=True)
 class Classes:
+    """A class's id is its place among the names. The last four fields say how label files spell the ids."""
+
     names: tuple[str, ...]
     colours: tuple[Colour, ...] = ()  # one a class, or none
     things: tuple[int, ...] = ()  # ids of countable objects, for the feature distance
     ignored_colours: tuple[Colour, ...] = ()
+    values: tuple[int, ...] = ()  # each class's value in label files; none where that is its id
+    ignored_values: tuple[int, ...] = ()  # beside 255
+    ignore_line: int | None = None  # the place of a bare `ignore`. Only the labels show whether it takes a value
 
     def __len__(self) -> int:
         return len(self.names)
@@ -34,70 +37,48 @@ class Classes:
     def numbered(count: int) -> "Classes":
         return Classes(tuple(f"class_{index}" for index in range(count)))
 
+    @property
+    def are_named(self) -> bool:
+        return not all(map(_UNNAMED.fullmatch, self.names))
+
+    def id_of(self, name: str) -> int | None:
+        """Whatever its case and separators, unless those are all that tell two classes apart."""
+        return self.names.index(name) if name in self.names else self._ids_by_key.get(name_key(name))
+
+    def ids_in(self, other: "Classes") -> list[int] | None:
+        """Each class's id in the other list, if that names them all."""
+        ids = [found for name in self.names if (found := other.id_of(name)) is not None]
+        return ids if len(set(ids)) == len(self) else None
+
+    def ids_by_value(self) -> dict[int, int]:
+        ignored = dict.fromkeys((IGNORE, *self.ignored_values), IGNORE)
+        return ignored | {value: index for index, value in enumerate(self.values or range(len(self)))}
+
+    def ids_by_colour(self) -> dict[Colour, int]:
+        ignored = dict.fromkeys(self.ignored_colours, IGNORE)
+        return ignored | {colour: index for index, colour in enumerate(self.colours)}
+
     def disagreement(self, other: "Classes") -> str | None:
         """Why ids cannot mean the same under both lists. Other words for the same classes are fine."""
         if len(self) != len(other):
             return f"{len(self)} classes against {len(other)}"
         for index, name in enumerate(self.names):
-            if name != other.names[index] and name in other.names:
-                return f"{name!r} is class {index} in one and {other.names.index(name)} in the other"
+            if (found := other.id_of(name)) not in (None, index):
+                return f"{name!r} is class {index} in one and {found} in the other"
         return None
 
+    def renamings(self, other: "Classes") -> list[str]:
+        """The places at which both lists have a name, and not the same one."""
+        return [
+            f"{ours!r} against {theirs!r}"
+            for ours, theirs in zip(self.names, other.names, strict=False)
+            if name_key(ours) != name_key(theirs) and not (_UNNAMED.fullmatch(ours) or _UNNAMED.fullmatch(theirs))
+        ]
 
-def read_classes(path: Path | tuple[str, ...]) -> Classes:
-    """One class a line, in id order: `name [R,G,B] [thing]`. `ignore R,G,B` names an unlabelled colour.
-
-    Names that are given in place of a file are taken as they are.
-    """
-    if isinstance(path, tuple):
-        return Classes(path)
-    names: list[str] = []
-    colours: list[Colour] = []
-    things: list[int] = []
-    ignored: list[Colour] = []
-    for number, line in enumerate(read_text(path).splitlines(), 1):
-        where, text = f"{path}, line {number}", " ".join(line.replace('"', "").split()).strip(",; ")
-        if not text or text.startswith("#"):
-            continue
-        if text.startswith("{") or text == "[":
-            raise SegfastError(f"{where}: this is rich text or JSON. Save the list as plain text, one class a line.")
-        if len(text) > MAX_LINE or not (match := _LINE.fullmatch(text)):
-            raise SegfastError(f"{where}: a class takes at most {MAX_LINE} characters.")
-        name = match["name"]
-        colour = _colour(match, where)
-        if colour in colours + ignored:
-            raise SegfastError(f"{where}: the colour {colour} is already taken. Give each class its own.")
-        if colour and name.lower() == "ignore":
-            ignored.append(colour)
-            continue
-        if not name.isprintable() or re.search(r"^\d+[\s,;:.=]|[,;:=]\s*\d+(\.\d+)?\)?$", name):
-            raise SegfastError(
-                f"{where}: cannot read {line.strip()!r}. Write `name` or `name R,G,B`, with no id: "
-                "the order of the lines gives the ids."
-            )
-        if name in names:
-            raise SegfastError(f"{where}: {name!r} is listed twice. Give each class its own name.")
-        if names and bool(colour) != bool(colours):
-            raise SegfastError(f"{where}: give every class a colour, or none.")
-        things += [len(names)] if match["thing"] else []
-        colours += [colour] if colour else []
-        names.append(name)
-    if not 2 <= len(names) <= IGNORE:
-        raise SegfastError(f"{path} lists {len(names)} classes. List 2 to {IGNORE}, one a line.")
-    return Classes(tuple(names), tuple(colours), tuple(things), tuple(ignored))
-
-
-def _colour(match: re.Match[str], where: str) -> Colour | None:
-    if not (match["hex"] or match["colour"]):
-        return None
-    red, green, blue = (
-        bytes.fromhex(match["hex"])
-        if match["hex"]
-        else (int(float(part)) for part in re.split(r"[\s,;]+", match["colour"]))
-    )
-    if max(red, green, blue) > 255:
-        raise SegfastError(f"{where}: {match['colour']} is no colour. Each part runs from 0 to 255.")
-    return red, green, blue
+    @cached_property
+    def _ids_by_key(self) -> dict[str, int]:
+        keys = list(map(name_key, self.names))
+        return {key: index for index, key in enumerate(keys) if keys.count(key) == 1}
 
 
 _CITYSCAPES_COLOURS = {

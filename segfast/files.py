@@ -20,9 +20,9 @@ def default_cache() -> Path:
     return (base if base.is_absolute() else Path.home() / ".cache") / "segfast"
 
 
-def read_text(path: Path) -> str:
-    if path.stat().st_size > MAX_TEXT_BYTES:
-        raise SegfastError(f"{path} is over 1 MiB, the limit for a text file. Is it the right file?")
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    if path.stat().st_size > limit:
+        raise SegfastError(f"{path} is over {limit >> 20} MiB, the limit for a text file. Is it the right file?")
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:

@@ -15,7 +15,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="The model is a run folder, a checkpoint or a name on the Hugging Face hub.")
     parser.add_argument("data", type=path, help="Score it on this labelled dataset.")
     parser.add_argument(
-        "--split", choices=("train", "val"), help="Read this split of a dataset that has several. (default: val)"
+        "--split",
+        choices=("train", "val", "test"),
+        help="Read this split of a dataset that has several. (default: val)",
     )
     parser.add_argument("--json", action="store_true", help="Print JSON instead of a table.")
     parser.add_argument("--plot", type=path, help="Draw the confusion matrix in this .png, .svg or .pdf file.")

@@ -44,11 +44,11 @@ class Dataset:
     root: Path
     frames: tuple[Frame, ...]
     classes: Classes | None = None
-    read_label: Callable[[Any], Array] | None = None
+    read_label: Callable[..., Array] | None = None
     read_depth: Callable[[Path], Array] | None = None
     calibration_of: Callable[[Path], Path] | None = None  # a second file that `read_depth` reads, if it is there
     reading: Reading = Reading()  # of its images; `measured` completes it
-    split: str = ""  # the benchmark's split that was read; empty where there are none
+    split: str = ""  # the split that was read; empty where there are none
     is_street_benchmark: bool = False  # the papers' thresholds apply as they are
     short_side: int | None = None  # larger frames are shrunk to this
     training_size: Size | None = None  # or, for training, to exactly this
@@ -57,6 +57,7 @@ class Dataset:
     cache: Path | None = None  # for surveys and crops; `read` never uses it
     faults: tuple[Fault, ...] = ()  # those that the files' names show
     notes: tuple[str, ...] = ()  # what was passed over
+    how_labelled: str = ""  # for a report: how the labels are read, and where the classes come from
 
     def __len__(self) -> int:
         return len(self.frames)

@@ -1,9 +1,10 @@
 """Images, labels, depth and datasets as a Python caller has them -> the same pixels that files would give."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,9 @@ from .dataset import TYPICAL_PIXELS, Array, Dataset, Frame, Pixels
 from .excerpts import Source
 from .faults import refuse
 from .images import Header, pillow_bands, read_bands
-from .labels import checked_ids, read_own_label
+from .label_readers import SAMPLED_FILES, choose_reader
+from .labels import checked_ids
+from .parallel import spread
 from .ranges import Sample, quantiles, range_faults, sample_faults
 from .request import Request
 
@@ -40,7 +43,7 @@ class GivenDataset(Dataset):
         with _naming(frame):
             image = as_rgb(item["image"], self.reading)
             depth = _as_metres(item["depth"]) if frame.depth else None
-        label = _as_label(item["label"], self.classes, frame.label) if frame.label else None
+        label = self.read_label(item["label"], frame.label) if self.read_label else None
         sizes = (None if plane is None else plane.shape for plane in (label, depth))
         refuse(self.size_faults(frame, image.shape[:2], *sizes))
         return Pixels(image, label, depth)
@@ -56,9 +59,7 @@ class GivenDataset(Dataset):
 
     def _item(self, index: int) -> Mapping[str, Any]:
         frame = self.frames[index]
-        item = self.items[int(frame.name)]
-        if not isinstance(item, Mapping):
-            item = dict(zip(("image", "label"), item if isinstance(item, tuple | list) else [item], strict=False))
+        item = _as_mapping(self.items[int(frame.name)])
         for part in ("image", "label", "depth"):
             if getattr(frame, part) and item.get(part) is None:
                 raise SegfastError(f"{frame.image} has no {part}. Give each item as (image, label), or as a dict.")
@@ -85,8 +86,16 @@ def open_items(items: Items, request: Request, name: str) -> GivenDataset:
 
     classes = (request.classes or request.assumed_classes) if request.labels else None
     frames = tuple(map(frame, range(len(items))))
+    read_label = _Labels(items, classes).read if request.labels else None
     return GivenDataset(
-        "folder", Path(name), frames, classes, reading=request.reading, short_side=request.short_side, items=items
+        "folder",
+        Path(name),
+        frames,
+        classes,
+        read_label,
+        reading=request.reading,
+        short_side=request.short_side,
+        items=items,
     )
 
 
@@ -151,13 +160,31 @@ def _as_metres(given: Any, size: tuple[int, ...] | None = None) -> Array:
     return np.where(np.isfinite(depth) & (depth > 0), depth, np.nan).astype(np.float32)
 
 
-def _as_label(given: Any, classes: Classes | None, name: Source) -> Array:
-    if isinstance(given, str | os.PathLike):
-        return read_own_label(classes, Path(given).expanduser())
-    ids = _as_plane(ImageOps.exif_transpose(given) if isinstance(given, Image.Image) else given)
-    if ids.dtype.kind not in "iub" or ids.ndim != 2 or not ids.size:
-        raise SegfastError(f"{name} is {ids.shape} {ids.dtype}. Give class ids, as (height, width) whole numbers.")
-    return checked_ids(np.ascontiguousarray(ids), classes, name)
+@dataclass
+class _Labels:
+    items: Items
+    classes: Classes | None
+
+    def read(self, given: Any, name: Source) -> Array:
+        if isinstance(given, str | os.PathLike):
+            return self._read_file(Path(given).expanduser())
+        ids = _as_plane(ImageOps.exif_transpose(given) if isinstance(given, Image.Image) else given)
+        if ids.dtype.kind not in "iub" or ids.ndim != 2 or not ids.size:
+            raise SegfastError(f"{name} is {ids.shape} {ids.dtype}. Give class ids, as (height, width) whole numbers.")
+        return checked_ids(np.ascontiguousarray(ids), self.classes, name)
+
+    @cached_property
+    def _read_file(self) -> Callable[[Path], Array]:
+        items = (_as_mapping(self.items[index]) for index in spread(range(len(self.items)), SAMPLED_FILES))
+        labels = (item.get("label") for item in items)
+        paths = [Path(label).expanduser() for label in labels if isinstance(label, str | os.PathLike)]
+        return choose_reader(paths, self.classes).read
+
+
+def _as_mapping(item: Any) -> Mapping[str, Any]:
+    if isinstance(item, Mapping):
+        return item
+    return dict(zip(("image", "label"), item if isinstance(item, tuple | list) else [item], strict=False))
 
 
 def _as_plane(given: Any) -> Array:

@@ -1,9 +1,11 @@
 """Label files -> (H, W) uint8 class ids, with 255 for pixels to ignore."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
+from PIL import ImageOps
 
 from ..classes import CITYSCAPES, IGNORE, Classes, Colour
 from ..errors import SegfastError
@@ -15,12 +17,42 @@ LABEL_SUFFIXES = (".png", ".bmp", ".tif", ".tiff")  # JPEG would blur ids into o
 CONVERTED = "_labelTrainIds.png"  # ends the name of a benchmark label that holds class ids already
 EXACT_IN_FLOAT32 = 2**24
 
+Palette = tuple[Colour, ...]
+_GREYS: Palette = tuple((value, value, value) for value in range(256))
+
+
+class Mask(NamedTuple):
+    """A label file as it is stored."""
+
+    values: Array  # (H, W) numbers or indices into the palette, or (H, W, 3) RGB
+    palette: Palette  # empty unless the file has one
+    alpha: Array | None  # (H, W)
+    shades: Palette  # the colour that each 8-bit value shows
+
+
+def read_mask(path: Path) -> Mask:
+    with opened(path) as image:
+        if image.mode in ("1", "L", "P", "LA", "PA", "RGBA"):
+            ImageOps.exif_transpose(image, in_place=True)
+        alpha = np.asarray(image.getchannel("A")) if "A" in image.getbands() else None
+        if image.mode not in ("1", "L", "P", "LA", "PA"):
+            return Mask(read_values(path), (), alpha, _GREYS)
+        numbers = image.getpalette() or []
+        palette = tuple(zip(numbers[::3], numbers[1::3], numbers[2::3], strict=True))
+        shades = (_GREYS[0], _GREYS[255]) if image.mode == "1" else palette + _GREYS[len(palette) :]
+        plane = image if len(image.getbands()) == 1 else image.getchannel(0)
+        return Mask(np.asarray(plane).astype(np.uint8, copy=False), palette, alpha, shades)
+
 
 def count_values(label: Array) -> Array:
     """(256,) pixels of each value. OpenCV counts several times faster than NumPy, but answers in float32."""
     rows = max(1, EXACT_IN_FLOAT32 // label.shape[1])
     bands = (label[top : top + rows] for top in range(0, len(label), rows))
     return np.array([cv2.calcHist([band], [0], None, [256], [0, 256]).ravel() for band in bands], np.int64).sum(0)
+
+
+def used_values(plane: Array) -> list[int]:
+    return (np.flatnonzero(count_values(plane)) if plane.dtype == np.uint8 else np.unique(plane)).tolist()
 
 
 def id_table(ids_by_class: tuple[int | tuple[int, ...], ...]) -> Array:
@@ -43,70 +75,104 @@ def read_benchmark_label(table: Array, path: Path) -> Array:
     return cv2.LUT(ids, table) if ids.dtype == np.uint8 else table.take(ids.astype(np.intp), mode="clip")
 
 
-def read_own_label(classes: Classes | None, path: Path) -> Array:
-    values = read_values(path)
-    by_colour = _ids_by_colour(classes)
-    if by_colour and values.ndim == 3:
-        return _from_colours(values, by_colour, path)
-    if not is_grey(values):
-        colour = tuple(values[(values != values[..., :1]).any(-1)][0].tolist())
+def read_by_value(classes: Classes | None, palette: Palette, path: Path) -> Array:
+    """`palette` is that of the dataset's other files. An index that shows another colour here may be another class."""
+    mask = read_mask(path)
+    if not is_grey(mask.values):
+        colour = tuple(mask.values[(mask.values != mask.values[..., :1]).any(-1)][0].tolist())
         raise SegfastError(
             f"{path} holds colours such as {colour}, not class ids. "
-            "Give each class's colour in the class list, as `name R,G,B`."
+            + (
+                "Save it as ids, as the dataset's other labels are."
+                if classes and classes.colours
+                else "Give each class's colour in the class list, as `name R,G,B`."
+            )
         )
-    ids = first_channel(values)
-    if by_colour and ids.dtype == np.uint8:
-        ids = _recoloured(ids, by_colour, path)
-    return checked_ids(ids, classes, path)
+    values = first_channel(mask.values)
+    shared = min(len(palette), len(mask.palette), IGNORE)
+    if palette[:shared] != mask.palette[:shared]:
+        for index in used_values(values):
+            if index < shared and mask.palette[index] != palette[index]:
+                raise SegfastError(
+                    f"{path} shows index {index} as {mask.palette[index]}, and other labels as {palette[index]}. "
+                    "Give each class's colour in the class list, or save all labels with one palette."
+                )
+    return _unless_in_alpha(checked_ids(values, classes, path), mask, path)
 
 
-def checked_ids(ids: Array, classes: Classes | None, path: Source) -> Array:
-    """As uint8, if every value is a class's id or 255."""
-    count = len(classes) if classes else IGNORE
-    used = np.flatnonzero(count_values(ids)) if ids.dtype == np.uint8 else np.unique(ids)
-    stray = used[~np.isin(used, [*range(count), IGNORE])]
-    if stray.size:
+def read_by_colour(classes: Classes, path: Path) -> Array:
+    """By what a viewer shows. Optimisers turn colour masks into palette or grey files, whose values are no ids."""
+    mask, by_colour = read_mask(path), classes.ids_by_colour()
+    values = (mask.values >> 8).astype(np.uint8) if mask.values.dtype == np.uint16 else mask.values
+    if values.dtype != np.uint8:
         raise SegfastError(
-            f"{path} holds the value {stray[0]}, but class ids run from 0 to {count - 1}. "
-            "Add it to the class list, or write 255 for pixels to ignore."
+            f"{path} holds {values.dtype} numbers. Save it in colours, as the dataset's other labels are."
         )
-    return ids.astype(np.uint8)
+    if values.ndim == 2:
+        shown = {value: mask.shades[value] for value in used_values(values)}
+    else:
+        values = cv2.cvtColor(values, cv2.COLOR_RGB2RGBA).view("<u4")[..., 0] & 0xFFFFFF
+        changes = values[:, 1:][values[:, 1:] != values[:, :-1]]  # far fewer to sort than all the pixels
+        packed = np.union1d(values[:, 0], changes)[: len(by_colour) + 1].tolist()
+        shown = {value: (value & 255, value >> 8 & 255, value >> 16) for value in packed}
+    for colour in shown.values():
+        if colour not in by_colour:
+            text = ",".join(map(str, colour))
+            raise SegfastError(
+                f"{path} holds the colour {text}, which the class list does not give. "
+                f"Add it to a class, or add the line `ignore {text}`."
+            )
+    return _unless_in_alpha(looked_up(values, {value: by_colour[shown[value]] for value in shown}), mask, path)
 
 
-def _ids_by_colour(classes: Classes | None) -> dict[Colour, int]:
-    if classes is None or not classes.colours:
-        return {}
-    return dict.fromkeys(classes.ignored_colours, IGNORE) | {colour: i for i, colour in enumerate(classes.colours)}
-
-
-def _from_colours(values: Array, by_colour: dict[Colour, int], path: Path) -> Array:
-    packing = np.array([1 << 32, 1 << 16, 1])
-    packed, ids = values @ packing, np.full(values.shape[:2], -1, np.int16)
-    for colour, class_id in by_colour.items():
-        ids[packed == colour @ packing] = class_id
-    if (ids < 0).any():
-        colour_text = ",".join(map(str, values[ids < 0][0]))
+def read_by_alpha(path: Path) -> Array:
+    """Transparent is class 0, and opaque class 1."""
+    mask = read_mask(path)
+    if not is_stencil(mask):
         raise SegfastError(
-            f"{path} holds the colour {colour_text}, which the class list does not give. "
-            f"Add it to a class, or add the line `ignore {colour_text}`."
+            f"{path} is not one colour with a mask of 0 and 255 in its alpha channel, as the dataset's other labels "
+            "are. Save all labels in one way."
         )
-    return ids.astype(np.uint8)
+    assert mask.alpha is not None
+    return mask.alpha // 255
 
 
-def _recoloured(ids: Array, by_colour: dict[Colour, int], path: Path) -> Array:
-    """A one-channel file is a colour mask too, if everything that it shows is a listed colour.
+def is_stencil(mask: Mask) -> bool:
+    """Whether only its alpha channel tells anything, and that tells two things apart."""
+    if mask.alpha is None or not set(used_values(mask.alpha)) <= {0, 255}:
+        return False
+    return bool((mask.values == mask.values[0, 0]).all())
 
-    Optimisers turn colour masks into palette or grey files, whose values are then no class ids.
-    """
-    with opened(path) as image:
-        palette = image.getpalette() or np.arange(256).repeat(3) * (255 if image.mode == "1" else 1)
-        is_palette = image.mode.startswith("P")
-    used = np.flatnonzero(count_values(ids)).tolist()
-    shown = [tuple(palette[3 * value : 3 * value + 3]) for value in used]
-    # Zero in a grey file is both black and the first id. It is black only where classes are told by grey.
-    all_grey = all(len(set(colour)) == 1 for colour in by_colour)
-    if not (is_palette or all_grey) or len(set(shown)) < len(shown) or not set(shown) <= set(by_colour):
-        return ids
-    table = np.zeros(256, np.uint8)
-    table[used] = [by_colour[red, green, blue] for red, green, blue in shown]
-    return table[ids]
+
+def checked_ids(values: Array, classes: Classes | None, source: Source) -> Array:
+    """Class ids, if the list knows every value."""
+    by_value = classes.ids_by_value() if classes else {value: value for value in range(256)}
+    used = used_values(values)
+    if stray := [value for value in used if value not in by_value]:
+        count = len(classes) if classes else IGNORE
+        known = "the class list does not" if classes and classes.values else f"class ids run from 0 to {count - 1}"
+        raise SegfastError(
+            f"{source} holds the value {stray[0]}, but {known}. "
+            "Add it to the class list, or mark a value to ignore there with a line such as `ignore 0`."
+        )
+    return looked_up(values, {int(value): by_value[value] for value in used})
+
+
+def looked_up(values: Array, ids: dict[int, int]) -> Array:
+    """`ids` has every one of the values."""
+    if all(value == class_id for value, class_id in ids.items()):
+        return values.astype(np.uint8)
+    table = np.zeros(max(255, *ids) + 1, np.uint8)  # of up to 16 MB, whose untouched pages cost nothing
+    table[list(ids)] = list(ids.values())
+    return cv2.LUT(values, table) if values.dtype == np.uint8 else table.take(values.astype(np.int32, copy=False))
+
+
+def _unless_in_alpha(ids: Array, mask: Mask, path: Path) -> Array:
+    """A class that is both transparent and opaque is two classes, which only the alpha channel tells apart."""
+    if mask.alpha is not None and (lowest := mask.alpha.min()) < mask.alpha.max():
+        clearest = mask.alpha == lowest
+        if np.intersect1d(np.unique(ids[clearest]), np.unique(ids[~clearest])).size:
+            raise SegfastError(
+                f"{path} holds part of its mask in the alpha channel. Save it with no transparency, as ids or colours."
+            )
+    return ids

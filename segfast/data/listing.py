@@ -5,22 +5,27 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # Beside what starts with a dot: archives from macOS, Synology's thumbnails, and the top folders of disks.
-CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+HIDDEN = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 
 
-def visible_files(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Every file below a folder in a fixed order, less what operating systems and editors hide there."""
-    if not folder.is_dir() or (real := folder.resolve()) in _above:  # the latter is a link back up
-        return
+def visible_entries(folder: Path) -> list[tuple[bool, str]]:
+    """Whether each is a folder, and its name, in a fixed order, less what operating systems and editors hide."""
     with os.scandir(folder) as entries:
-        found = sorted((entry.is_dir(), entry.name) for entry in entries if not entry.name.startswith((".", *CLUTTER)))
-    for is_folder, name in found:
+        return sorted((entry.is_dir(), entry.name) for entry in entries if not entry.name.startswith(HIDDEN))
+
+
+def visible_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Every such file below a folder. `above` are the real paths of the folders that lead to it."""
+    if not folder.is_dir() or (real := folder.resolve()) in above:  # the latter is a link back up
+        return
+    for is_folder, name in visible_entries(folder):
         if is_folder:
-            yield from visible_files(folder / name, (*_above, real))
+            yield from visible_files(folder / name, (*above, real))
         else:
             yield folder / name
 
 
 def subfolder(root: Path, name: str) -> Path:
-    """In lower case, or as Windows and macOS would also find it. It may not exist."""
-    return next(filter(Path.is_dir, (root / spelling for spelling in (name, name.title(), name.upper()))), root / name)
+    """Whatever its case, as Windows and macOS would find it. It may not exist."""
+    entries = visible_entries(root) if root.is_dir() else []
+    return root / next((found for is_folder, found in entries if is_folder and found.lower() == name), name)

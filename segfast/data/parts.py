@@ -72,9 +72,14 @@ class Part:
 
     def identity(self) -> str:
         """Everything but the file itself that decides what it decodes to."""
-        reader = partial(self.read)  # takes over the function and arguments of one that is partial already
-        described = [reader.func.__qualname__, reader.args, reader.keywords, self.short_side, self.exact_size]
-        return json.dumps(described, default=lambda value: value.tolist() if hasattr(value, "tolist") else repr(value))
+        return json.dumps([self.read, self.short_side, self.exact_size], default=_described)
+
+
+def _described(value: Any) -> Any:
+    if callable(value):
+        call = partial(value)  # takes over the function and arguments of one that is partial already
+        return [call.func.__qualname__, call.args, call.keywords]
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
 
 
 def parts_of(dataset: Dataset) -> list[Part]:

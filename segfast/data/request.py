@@ -10,13 +10,14 @@ from ..reading import Reading
 
 @dataclass(frozen=True)
 class Request:
-    split: Literal["train", "val", "test"]  # of a benchmark that has splits; "test" has images only
+    split: Literal["train", "val", "test"]  # of a dataset that has splits
     labels: bool = False
     depth: bool = False
     cache: Path | None = None  # for surveys and crops
     reading: Reading = Reading()  # of the images, as far as it is decided
     # The rest is for a user's own folder. The benchmarks settle all of it themselves.
-    classes: Classes | None = None  # overrides the folder's class list
-    assumed_classes: Classes | None = None  # for a folder that has none
+    every_split: bool = False
+    classes: Classes | None = None  # of --classes
+    assumed_classes: Classes | None = None  # the model's or the source's, for a folder that lists none
     depth_unit: str | None = None
     short_side: int | None = None

@@ -7,8 +7,9 @@ import numpy as np
 from PIL import Image
 
 from ..classes import CITYSCAPES
+from .class_lists import CLASSES_NAME
 from .dataset import Array
-from .layouts.folders import CLASSES_NAME, UNIT_NAME
+from .layouts.layout import UNIT_NAME
 from .sampling import random_for
 
 HEIGHT, WIDTH = 96, 128

@@ -136,13 +136,19 @@ def check_label_totals(dataset: Dataset, totals: Array) -> None:
             f"Labels such as {example} hold only 0 and 255, and 255 means ignore. If it is a class, save it as 1, "
             "or give colours in the class list: `background 0,0,0` and `object 255,255,255`."
         )
+    if len(present := np.flatnonzero(totals[:IGNORE])) == 1:
+        name = repr(dataset.classes.names[present[0]]) if dataset.classes else present[0]
+        raise SegfastError(
+            f"The labels in {dataset.root} hold only one class, {name}, so there is nothing to learn or to score. "
+            f"Check what {example} holds."
+        )
 
 
 def _infer_classes(dataset: Dataset, totals: Array) -> Classes:
     """For a folder with no class list."""
     present = np.flatnonzero(totals[:IGNORE])
     count = int(present[-1]) + 1
-    if count < 2 or count > 2 * len(present) + 8:
+    if count > 2 * len(present) + 8:
         raise SegfastError(
             f"The labels in {dataset.root} hold the values {', '.join(map(str, present[:12]))}, which do not look "
             "like class ids counted from 0. Pass --classes, with the colour of each class if they are shades of grey."

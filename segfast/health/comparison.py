@@ -9,18 +9,20 @@ from typing import Any, Literal, NamedTuple
 import cv2
 import numpy as np
 
-from ..classes import Classes, read_classes
+from ..classes import Classes
 from ..console import track
+from ..data.class_lists import read_classes
 from ..data.dataset import Array, Dataset, Pixels
 from ..data.geometry import resize, working_size
 from ..data.layouts import holds
+from ..data.matching import matched
 from ..data.request import Request
 from ..data.survey import check_label_totals
 from ..data.video import with_video_frames
 from ..errors import SegfastError
 from ..inference.inputs import open_input
 from ..inference.predictor import Predictor
-from ..inference.scores import Scores, check_same_classes, confusion
+from ..inference.scores import Scores, confusion
 from .sheet import ROWS, TILE_HEIGHT
 
 CONFIDENT = 0.968  # DAFormer's threshold, which a run's `confident_share` uses too
@@ -100,8 +102,7 @@ def compare(
     for name, predictor in zip(models, predictors, strict=True):
         if reason := predictors[0].classes.disagreement(predictor.classes):
             raise SegfastError(f"{models[0]} and {name} have different classes: {reason}.")
-        if dataset.read_label:
-            check_same_classes(predictor.classes, dataset)
+    dataset = matched(dataset, predictors[0].classes)
 
     examples: list[Example] = []
     views = (_as_read_by(predictor, dataset, reads_labels=not place) for place, predictor in enumerate(predictors))

@@ -12,6 +12,7 @@ from ..console import results
 from ..data.dataset import Array, Dataset, size_text
 from ..data.faults import some
 from ..data.layouts import holds, scan_dataset
+from ..data.layouts.splits import SPLITS
 from ..data.request import Request
 from ..data.survey import Survey, examine
 from ..errors import SegfastError
@@ -37,22 +38,23 @@ def report(root: Path, request: Request, out: Path | None) -> None:
 
 def _splits(root: Path, request: Request) -> list[Dataset]:
     """Those that are there, each with whatever it has of labels and depth."""
-
-    def scan(request: Request) -> Dataset:
-        labels, depth = holds(root, request, "label"), request.depth and holds(root, request, "depth")
-        return scan_dataset(root, replace(request, labels=labels, depth=depth))
-
-    train = scan(replace(request, split="train"))
-    if not train.split:
-        return [train]
-    test = scan_dataset(root, replace(request, split="test", labels=False, depth=False))
-    return [each for each in (train, scan(replace(request, split="val")), test) if each.frames] or [train]
+    datasets: dict[str, Dataset] = {}
+    for split in SPLITS:
+        wanted = replace(request, split=split)
+        labels, depth = holds(root, wanted, "label"), request.depth and holds(root, wanted, "depth")
+        dataset = scan_dataset(root, replace(wanted, labels=labels, depth=depth))
+        datasets.setdefault(dataset.split, dataset)
+        if not dataset.split:
+            break
+    return [each for each in datasets.values() if each.frames] or list(datasets.values())[:1]
 
 
 def _describe(dataset: Dataset, found: Survey) -> None:
-    kind = "your own folder" if dataset.layout == "folder" else f"{dataset.layout} {dataset.split}".strip()
+    kind = f"{'your own folder' if dataset.layout == 'folder' else dataset.layout} {dataset.split}".strip()
     labels, depth = "labels" if dataset.read_label else "no labels", "depth" if dataset.read_depth else "no depth"
     _say(f"{dataset.root}: {kind}, {len(dataset):,} images, {labels}, {depth}.")
+    if dataset.how_labelled:
+        _say(dataset.how_labelled)
     if sizes := Counter((height, width) for height, width in found.sizes.tolist() if height):
         _say(f"Sizes: {some(f'{size_text(size)} ({count:,})' for size, count in sizes.most_common())}.")
     if found.metres.size:

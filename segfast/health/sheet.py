@@ -42,7 +42,7 @@ def destination(root: Path, given: Path | None, command: str = "check") -> Path:
 def write(dataset: Dataset, found: Survey, out: Path) -> bool:
     """False if no frame can be shown."""
     shown: dict[str, Pixels] = {}
-    for index in _telling_frames(found):
+    for index in _telling_frames(found) if dataset.frames else ():
         with suppress(SegfastError):  # it is among the faults
             pixels = dataset.read(index)
             shown[dataset.frames[index].name] = resize(pixels, working_size(pixels.image.shape[:2], TILE_HEIGHT))

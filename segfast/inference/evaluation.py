@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
-from ..classes import read_classes
+from ..data.class_lists import read_classes
 from ..data.config import DataConfig, Items
+from ..data.layouts.splits import SPLITS
 from ..data.request import Request
+from ..data.survey import check_label_totals
 from ..errors import SegfastError
 from ..models.segmenter import Segmenter
 from ..options import path
@@ -21,7 +24,7 @@ def evaluate(
     model: Segmenter | str | os.PathLike[str],
     data: Items | str | os.PathLike[str],
     *,
-    split: Literal["train", "val"] | None = None,
+    split: Literal["train", "val", "test"] | None = None,
     classes: Sequence[str] | str | os.PathLike[str] | None = None,
     depth_unit: str | None = None,
     plot: str | os.PathLike[str] | None = None,
@@ -32,8 +35,10 @@ def evaluate(
     plots = [path(plot)] if plot else []
     if plots and plots[0].suffix.lower() not in PLOT_SUFFIXES:
         raise SegfastError(f"--plot must end in one of {', '.join(PLOT_SUFFIXES)}, not {plots[0].name!r}.")
-    if split not in (None, "train", "val") or not config.val:
-        raise SegfastError(f"--split must be train or val, not {split!r}." if config.val else "The dataset is empty.")
+    if split not in (None, *SPLITS) or not config.val:
+        raise SegfastError(
+            f"--split must be train, val or test, not {split!r}." if config.val else "The dataset is empty."
+        )
 
     if isinstance(model, str | os.PathLike):
         predictor = Predictor.load(os.fspath(model), **options)
@@ -50,6 +55,7 @@ def evaluate(
     dataset = open_input(config.val[0], request, split)
     check_not_inputs(plots, [dataset], "--plot")
     scores = score(predictor, predictor.prepared(dataset))
+    check_label_totals(replace(dataset, classes=scores.classes), scores.counts.sum(1))
     if plots:
         from .confusion_plot import save_confusion_plot  # matplotlib is slow to import
 

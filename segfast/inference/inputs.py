@@ -10,40 +10,25 @@ from ..data.config import Items
 from ..data.dataset import Dataset
 from ..data.excerpts import file_of
 from ..data.faults import refuse
-from ..data.images import IMAGE_SUFFIXES
 from ..data.layouts import scan_dataset
 from ..data.request import Request
-from ..data.video import VIDEO_SUFFIXES
 from ..errors import SegfastError
 
 
 def open_input(path: Path | Items, request: Request, split: Literal["train", "val", "test"] | None) -> Dataset:
-    """`split` is the user's choice over the request's, and so must exist."""
-    dataset = scan_dataset(path, replace(request, split=split or request.split))
+    """`split` is the user's choice, and so must exist. Without it or labels, a user's own data is read whole."""
+    every_split = not (split or request.labels)
+    dataset = scan_dataset(path, replace(request, split=split or request.split, every_split=every_split))
     if split and not dataset.split:
         raise SegfastError(
             f"{dataset.root} has no splits. Leave --split out, and name the folder of the one that you want."
         )
-    if any(fault.kind == "stem" for fault in dataset.faults) and not (request.labels or request.depth):
-        dataset = _with_namesakes(dataset)
+    if not (request.labels or request.depth):  # a.jpg beside a.png is no fault where no file has to pair with either
+        dataset = replace(dataset, faults=tuple(fault for fault in dataset.faults if fault.kind != "stem"))
     refuse(dataset.faults)
     for note in dataset.notes:
         messages.print(note)
     return dataset
-
-
-def _with_namesakes(dataset: Dataset) -> Dataset:
-    """a.jpg beside a.png is no fault where no file has to pair with either."""
-    by_stem = {file_of(frame.image).with_suffix(""): frame for frame in dataset.frames}
-    frames = [
-        replace(frame, image=path)
-        for folder in dict.fromkeys(stem.parent for stem in by_stem)
-        for path in sorted(folder.iterdir())
-        if path.suffix.lower() in IMAGE_SUFFIXES + VIDEO_SUFFIXES
-        and not path.is_dir()
-        and (frame := by_stem.get(path.with_suffix("")))
-    ]
-    return replace(dataset, frames=tuple(frames), faults=tuple(each for each in dataset.faults if each.kind != "stem"))
 
 
 def check_not_inputs(paths: Sequence[Path], datasets: Sequence[Dataset], option: str) -> None:

@@ -13,6 +13,7 @@ from ..classes import Classes
 from ..console import messages, track
 from ..data.dataset import Array, Dataset, Pixels
 from ..data.excerpts import file_of
+from ..data.layouts.contents import IMAGE_FOLDERS
 from ..data.listing import subfolder
 from ..data.video import Video, is_video
 from ..errors import SegfastError
@@ -24,7 +25,6 @@ from .predictor import Predictor
 from .submissions import Server
 
 PARTS = LABELS, OVERLAYS, CONFIDENCE = "labels", "overlays", "confidence"
-IMAGE_FOLDERS = ("images",)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from torch import distributed
 from ..classes import CITYSCAPES, IGNORE, Classes
 from ..console import track
 from ..data.dataset import Array, Dataset, Pixels
-from ..data.survey import check_label_totals
+from ..data.matching import matched
 from ..errors import SegfastError
 from .predictor import Predictor
 from .views import Views
@@ -101,17 +101,11 @@ def percent(score: float | None) -> str:
     return "absent" if score is None else f"{score:.1f}"
 
 
-def check_same_classes(model_classes: Classes, dataset: Dataset) -> None:
-    if dataset.classes and (reason := model_classes.disagreement(dataset.classes)):
-        raise SegfastError(f"The model and {dataset.root} have different classes: {reason}.")
-
-
 def score(predictor: Predictor, dataset: Dataset, group: distributed.ProcessGroup | None = None) -> Scores:
     """With a `group`, each of its ranks must call this. They share out the frames, and all get the same result."""
-    check_same_classes(predictor.classes, dataset)
+    dataset = matched(dataset, predictor.classes)
     counts = _count(predictor, dataset) if group is None else _count_in_group(predictor, dataset, group)
-    check_label_totals(dataset, counts.sum(1))
-    name = dataset.root.name if dataset.layout == "folder" else dataset.layout
+    name = dataset.layout if dataset.is_street_benchmark else dataset.root.name
     views = replace(predictor.views, short_side=predictor.short_side(dataset))
     return Scores(dataset.classes or predictor.classes, counts, name, dataset.split, len(dataset), views)
 

@@ -26,8 +26,6 @@ from .weights.sources import pretrained_repository
 
 Init = str | Path | Segmenter | Pretrained | None
 
-_UNNAMED = re.compile(r"(class|LABEL)_\d+")  # ours and transformers' names for classes that have none
-
 
 def create(
     encoder: str | None = None,
@@ -138,6 +136,10 @@ def _start_from(pretrained: Pretrained, model: Segmenter) -> None:
                 f"Only the encoder comes from {pretrained.name}: its {trained.head} head is {trained.head_width} "
                 f"wide, and this run's is a {wanted.head} head {wanted.head_width} wide."
             )
+    elif rows := trained.classes.are_named and wanted.classes.ids_in(trained.classes):
+        names = model.head.classifier.state_dict(prefix="head.classifier.")
+        by_name = {name: pretrained.weights[name][rows] for name in names}  # each class keeps its own row
+        replace(pretrained, weights=pretrained.weights | by_name).fill(model)
     elif difference := _difference(trained.classes, wanted.classes):
         classifier = model.head.classifier.state_dict(prefix="head.classifier.")
         replace(pretrained, weights=pretrained.weights | classifier).fill(model)
@@ -157,9 +159,5 @@ def _difference(trained: Classes, wanted: Classes) -> str | None:
     """Why a classifier does not serve. A few other words for the same classes are fine, and so are no names at all."""
     if disagreement := trained.disagreement(wanted):
         return disagreement
-    renamed = [
-        f"{old!r} against {new!r}"
-        for old, new in zip(trained.names, wanted.names, strict=True)
-        if old.casefold() != new.casefold() and not (_UNNAMED.fullmatch(old) or _UNNAMED.fullmatch(new))
-    ]
+    renamed = trained.renamings(wanted)
     return renamed[0] if 2 * len(renamed) >= len(wanted) else None

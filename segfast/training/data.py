@@ -10,15 +10,17 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from torch import nn
 
-from ..classes import Classes, read_classes
+from ..classes import Classes
 from ..console import messages
 from ..data import splitting
 from ..data.cache import contents
 from ..data.cache.store import cache_folder
+from ..data.class_lists import read_classes
 from ..data.config import DataConfig, SamplingConfig
 from ..data.dataset import Dataset
 from ..data.faults import some
 from ..data.layouts import scan_dataset
+from ..data.matching import matched
 from ..data.rare_classes import RareClasses
 from ..data.request import Request
 from ..data.sampling import Crops
@@ -88,11 +90,12 @@ def open_data(
 
     def scan(role: str, assumed: Classes | None) -> list[Dataset]:
         request, given = request_for(config, role, depth, assumed), getattr(config, role)
-        return [scan_dataset(each, request, role + f" {i}" * (len(given) > 1)) for i, each in enumerate(given, 1)]
+        found = [scan_dataset(each, request, role + f" {i}" * (len(given) > 1)) for i, each in enumerate(given, 1)]
+        return [matched(each, assumed) for each in found] if assumed else found
 
     sources, targets = scan("source", None), scan("target", None)
     classes = _agreed_classes(sources) or classes
-    if classes and not all(source.classes for source in sources):
+    if classes and any(source.classes is None or source.classes.names != classes.names for source in sources):
         sources = scan("source", classes)
     scan("val", classes)  # a mistyped folder is refused before the others are read
 
@@ -139,16 +142,16 @@ def _with_range(dataset: Dataset, recorded: Range | None) -> Dataset:
 
 
 def _agreed_classes(sources: Sequence[Dataset]) -> Classes | None:
-    """A source with no list of its own takes the others'."""
+    """The longest of their lists, which must name the classes of all. A source with no list takes it."""
     listed = [(source.root, source.classes) for source in sources if source.classes]
-    for root, classes in listed[1:]:
-        if classes.names != (first := listed[0][1]).names:
-            renamed = (f"{a!r} against {b!r}" for a, b in zip(first.names, classes.names, strict=False) if a != b)
+    owner, longest = max(listed, key=lambda each: len(each[1]), default=(None, None))
+    for root, classes in listed:
+        if longest and (others := [name for name in classes.names if longest.id_of(name) is None]):
             raise SegfastError(
-                f"{listed[0][0]} and {root} have different classes: {first.disagreement(classes) or next(renamed)}. "
+                f"{owner} and {root} have different classes: only the latter has {some(map(repr, others))}. "
                 "Give every source the same list."
             )
-    return listed[0][1] if listed else None
+    return longest
 
 
 def _as_recorded(

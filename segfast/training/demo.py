@@ -3,10 +3,9 @@
 from functools import partial
 from pathlib import Path
 
-from ..classes import read_classes
 from ..console import messages, results
+from ..data.class_lists import CLASSES_NAME, read_classes
 from ..data.layouts import open_dataset
-from ..data.layouts.folders import CLASSES_NAME
 from ..data.request import Request
 from ..data.scenes import PAINTS, write_scenes
 from ..errors import SegfastError

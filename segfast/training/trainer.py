@@ -12,7 +12,7 @@ from ..data.sampling import Batches
 from ..errors import SegfastError, if_out_of_memory
 from ..graphs import Tensors
 from ..inference.predictor import Predictor
-from ..inference.scores import Scores, check_same_classes, percent
+from ..inference.scores import Scores, percent
 from ..methods.method import Method
 from ..models.config import encoder_name
 from ..models.weights.loading import load
@@ -264,7 +264,8 @@ class Trainer:
         if self.config.fused != student.fused:
             raise SegfastError(f"The model was made with fused={student.fused}, and the options must agree with it.")
         for survey in filter(None, (*self.data.sources, self.data.val)):
-            check_same_classes(student.config.classes, survey.dataset)
+            if survey.dataset.classes and (reason := student.config.classes.disagreement(survey.dataset.classes)):
+                raise SegfastError(f"The model and {survey.dataset.root} have different classes: {reason}.")
             if survey.label_counts[:, len(student.config.classes) : IGNORE].any():
                 raise SegfastError(
                     f"{survey.dataset.root} has more classes than the model. Make a model with them all."

@@ -129,8 +129,9 @@ def test_a_changed_file_is_noticed_though_its_size_and_date_are_kept(tmp_path, d
     assert_as_without_cache(dataset)  # even in the middle of a run
 
     paths[2].rename(root / "renamed.bmp")
+    dataset = open_dataset(root, Request("train", cache=cache))
     decoded.clear()
-    dataset = images_only(root, cache)
+    survey(dataset, keep_pixels=True)
     assert {path.name for path in decoded} == {"1.bmp", "renamed.bmp"}
     assert len(whole_entries(cache)) == 3
     assert_as_without_cache(dataset)

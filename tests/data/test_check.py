@@ -84,7 +84,7 @@ def test_what_is_passed_over_is_named_and_is_no_fault(tmp_path, capsys):
 
 def test_labels_under_other_names_are_a_fault(tmp_path):
     for path in list((own_folder(tmp_path / "data") / "labels").iterdir()):
-        path.rename(path.with_stem(f"{path.stem}_mask"))
+        path.rename(path.with_stem(f"frame{path.stem}"))
     with pytest.raises(SystemExit, match="has 4 faults"):
         segfast("check", tmp_path / "data")
 

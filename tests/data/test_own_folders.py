@@ -9,7 +9,7 @@ from PIL import Image
 
 from segfast.classes import Classes
 from segfast.data import depth, images
-from segfast.data.labels import read_own_label
+from segfast.data.label_readers import choose_reader
 from segfast.data.layouts import open_dataset
 from segfast.data.request import Request
 from segfast.data.sampling import Crops
@@ -23,6 +23,10 @@ COLOURS = np.array([(128, 64, 128), (0, 0, 142), (255, 0, 0), (0, 0, 0)], np.uin
 PLAIN = Classes(NAMES)
 COLOURED = Classes(NAMES, tuple(map(tuple, COLOURS[:3].tolist())), ignored_colours=((0, 0, 0),))
 EVERYTHING = Request("train", labels=True, depth=True)
+
+
+def read_own_label(classes, path):
+    return choose_reader([path], classes).read(path)
 
 
 def palette_file(path, indices, colours):
@@ -69,7 +73,7 @@ def test_two_classes_in_black_and_white(tmp_path, mask):
     ("classes", "values", "message"),
     [
         (PLAIN, COLOURS[None], r"colours such as \(128, 64, 128\).*name R,G,B"),
-        (COLOURED, COLOURS[None] // 2, "colour 64,32,64.*ignore 64,32,64"),
+        (COLOURED, COLOURS[None] // 2, "colour 127,0,0.*ignore 127,0,0"),
         (PLAIN, np.array([[0, 3]], np.uint8), "value 3, but class ids run from 0 to 2"),
         (None, np.array([[0, 257]], np.uint16), "value 257"),
     ],
@@ -120,7 +124,7 @@ def test_files_pair_by_stem_and_clutter_is_passed_over(tmp_path):
         (lambda root: write(root / "labels/3.png", IDS), r"3\.png is 4×1, but its image is 64×48"),
         (lambda root: write(root / "depth/3.png", np.ones((48, 48), np.uint16)), "Align depth"),
         (lambda root: write(root / "depth/3.png", scene(3)[1]), r"3\.png is an 8-bit"),
-        (lambda root: (root / "images").rename(root / "rgb"), "no images/"),
+        (lambda root: (root / "images").rename(root / "shots"), "no images/"),
     ],
 )
 def test_a_faulty_folder_is_refused_before_use(tmp_path, spoil, message):

@@ -101,10 +101,11 @@ def test_refusals(tmp_path):
     folder = own_folder(tmp_path / "data")
     api.save(small_model(names=NAMES), "named")
     api.save(small_model(names=Classes(NAMES[::-1])), "reordered")
+    api.save(small_model(names=("cat", "dog", "bird")), "others")
     (tmp_path / "mine.png").write_text("mine")
     for words, options, reason in (
         (("named", "reordered", folder), {}, "named and reordered have different classes"),
-        (("reordered", "a", folder), {}, "data have different classes"),
+        (("others", "a", folder), {}, "data have different classes"),
         (("a", "b", folder), {"out": "mine.png"}, "not an earlier contact sheet"),
         (("a", "b", folder), {"out": folder / "x.png"}, "inside the dataset"),
         (("a", "b", "nowhere"), {}, "does not exist"),

@@ -19,11 +19,20 @@ def changed_weights(trained, folder, names, **options):
 
 
 @pytest.mark.parametrize("head", ["segformer", "daformer", "mmseg"])
-@pytest.mark.parametrize("names", [("ground", "sky"), ("sky", "ground", "box"), ("cat", "dog", "bird")])
+@pytest.mark.parametrize("names", [("ground", "sky", "box", "cat"), ("Sky", "Ground", "crate"), ("cat", "dog", "bird")])
 def test_new_classes_replace_only_the_classifier(tmp_path, capsys, head, names):
     changed = changed_weights(small_model(head, NAMES), tmp_path, names)
     assert changed == {"head.classifier.weight", "head.classifier.bias"}
     assert "Only the classifier is new" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("names", [("Box", "SKY", "ground"), ("box", "sky")])
+def test_each_class_keeps_its_row_of_the_classifier(names):
+    trained = small_model(names=NAMES)
+    student = create(classes=names, init=trained)
+    rows = [NAMES.index(name.lower()) for name in names]
+    assert student.head.classifier.weight.equal(trained.head.classifier.weight[rows])
+    assert student.head.classifier.bias.equal(trained.head.classifier.bias[rows])
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ def test_another_run_is_never_overwritten(tmp_path, data):
     before = (run / "model.safetensors").read_bytes()
     with pytest.raises(SystemExit, match="--seed 0, not 1"):
         train(**data, out=run, seed=1)
-    (data["source"] / "classes.txt").write_text("\n".join("abc"))
+    (data["source"] / "classes.txt").write_text("ground\nsky\ncrate")
     with pytest.raises(SystemExit, match="other classes"):
         train(**data, out=run)
     (run / "checkpoint.safetensors").unlink()

@@ -11,6 +11,7 @@ from typing import Any
 from ...classes import CITYSCAPES
 from ...errors import SegfastError
 from .. import depth
+from ..class_lists import CLASSES_NAME
 from ..dataset import Array, Dataset, Frame
 from ..excerpts import file_of
 from ..faults import Fault
@@ -18,7 +19,7 @@ from ..images import opened
 from ..labels import CONVERTED, id_table, read_benchmark_label
 from ..listing import visible_files
 from ..request import Request
-from .folders import CLASSES_NAME
+from .splits import SPLITS
 
 # Each benchmark's ids for Cityscapes' 19 classes, in order.
 CITYSCAPES_IDS = id_table((7, 8, 11, 12, 13, 17, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 31, 32, 33))
@@ -37,8 +38,9 @@ def open_cityscapes(root: Path, request: Request) -> Dataset | None:
     if (images := find("leftImg8bit")) is None:
         return None
     labels, disparities = find("gtFine") or root / "gtFine", find("disparity") or root / "disparity"
+    split = request.split if any((images / name).is_dir() for name in SPLITS) else ""
     frames = []
-    for image in visible_files(images / request.split):
+    for image in visible_files(images / split):
         if image.name.endswith("_leftImg8bit.png"):
             shared = str(image.relative_to(images)).removesuffix("_leftImg8bit.png")
             label = _label(request, labels / f"{shared}_gtFine_labelIds.png", labels / f"{shared}_gtFine{CONVERTED}")
@@ -54,7 +56,7 @@ def open_cityscapes(root: Path, request: Request) -> Dataset | None:
         CITYSCAPES_IDS,
         read_depth,
         calibration_of=partial(depth.cityscapes_camera, disparities, cameras),
-        split=request.split,
+        split=split,
         short_side=512,
         untrusted_bands=(15 / 512, 120 / 512),
     )
@@ -167,11 +169,10 @@ def _dataset(
     read_depth: Callable[[Path], Array] | None,
     **geometry: Any,
 ) -> Dataset:
-    if request.labels and geometry.get("split") == "test":
-        raise SegfastError(
-            f"{layout} withholds its test labels. Score the val split, or submit predictions to its server."
-        )
     faults = []
+    if request.labels and geometry.get("split") == "test":
+        text = f"{layout} withholds its test labels. Score the val split, or submit predictions to its server."
+        return Dataset(layout, root, (), faults=(Fault("withheld", text),), split="test")
     if not frames:
         faults.append(
             Fault("empty", f"{root} is laid out as {layout}, but has no images for the {request.split} split.")
