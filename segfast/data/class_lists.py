@@ -2,9 +2,9 @@
 
 import csv
 import re
-from collections.abc import Iterator
+import unicodedata
 from dataclasses import replace
-from itertools import count, islice
+from itertools import count, dropwhile, islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,13 +21,13 @@ _LINE = re.compile(
     rf"(?:(?P<value>{_NUMBER})(?:[\s,;:=]+|[.)]\s+))?"
     r"(?P<name>.+?)"
     rf"(?:[\s,;:]+[(\[]?(?P<colour>{_NUMBER}(?:[\s,;]+{_NUMBER}){{2}})[)\]]?(?::[^:]*:[^:]*)?"  # CVAT's parts, actions
-    r"|[\s,;:]+#(?P<hex>[0-9a-f]{6})"
+    r"|[\s,;:]+(?P<hex>#[0-9a-f]{6})"
     rf"|(?:\s*[,;:=]\s*|(?<=^ignore)\s)(?P<last_value>{_NUMBER})"
     r"|:::)?"
     r"(?P<thing>[\s,;]+thing)?",
     re.IGNORECASE,
 )
-# What the columns of a table are called, in the order in which a line has them.
+# What the columns of a table are called.
 _COLUMNS = {
     "value": r"(class|label|category|pixel)?(id|index|value)",
     "name": r"(class|label|category)(name)?s?|classes|categories|names?",
@@ -35,7 +35,7 @@ _COLUMNS = {
     "red": r"r|red",
     "green": r"g|green",
     "blue": r"b|blue",
-    "thing": r"things?",
+    "thing": r"(is)?things?",
 }
 
 
@@ -55,11 +55,11 @@ def read_classes(path: Path | tuple[str, ...]) -> Classes:
     """One class a line: `[value] name [R,G,B] [thing]`. Names in place of a file are taken as they are."""
     if isinstance(path, tuple):
         return Classes(path)
-    lines = [_parsed(text, f"{path}, line {number}") for number, text in _texts(path)]
+    lines = _lines(path)
     listed, ignored = ([line for line in lines if line.is_ignored == wanted] for wanted in (False, True))
-    _check(lines, listed)
     if not 2 <= len(listed) <= IGNORE:
         raise SegfastError(f"{path} lists {len(listed)} classes. List 2 to {IGNORE}, one a line.")
+    _check(lines, listed)
 
     listed.sort(key=lambda line: line.value or 0)
     classes = Classes(
@@ -88,65 +88,85 @@ def with_values(classes: Classes, ignored: list[int], values: list[int] | None =
     )
 
 
-def _texts(path: Path) -> Iterator[tuple[int, str]]:
-    """The lines that say something, by number. The rows under a header are put in a plain line's order."""
-    lines = [
-        (number, line)
-        for number, line in enumerate(read_text(path).splitlines(), 1)
-        if _plain(line) and not _plain(line).startswith("#")
+def _lines(path: Path) -> list[_Line]:
+    numbered = enumerate(read_text(path).splitlines(), 1)
+    texts = [(f"{path}, line {number}", text) for number, text in numbered if _plain(text)]
+    for where, text in texts:
+        if len(text) > MAX_LINE and not _is_comment(text):
+            raise SegfastError(f"{where}: a class takes at most {MAX_LINE} characters.")
+    texts = list(dropwhile(lambda line: _is_comment(line[1]), texts))
+    header = texts[0][1] if texts else ""
+    delimiter = max(",;\t", key=header.count)
+
+    def cells(text: str) -> list[str]:
+        return next(csv.reader([text[:MAX_LINE]], delimiter=delimiter, skipinitialspace=True))
+
+    titles = [
+        next((column for column, spellings in _COLUMNS.items() if re.fullmatch(spellings, name_key(cell))), cell)
+        for cell in cells(header)
     ]
-    for number, line in lines:
-        if len(line) > MAX_LINE:
-            raise SegfastError(f"{path}, line {number}: a class takes at most {MAX_LINE} characters.")
-    delimiter = max(",;\t", key=lines[0][1].count) if lines else ","
-
-    def cells(line: str) -> list[str]:
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-
-    header = [name_key(cell) for cell in cells(lines[0][1])] if lines else []
-    columns = {
-        column: place
-        for column, titles in _COLUMNS.items()
-        for place, title in reversed(list(enumerate(header)))
-        if re.fullmatch(titles, title)
-    }
-    if "name" not in columns or any(map(str.isdigit, header)):  # the latter is a class that is called `label`
-        yield from ((number, _plain(line)) for number, line in lines)
-    elif len(header) == 1:
-        yield from ((number, _plain(line)) for number, line in lines[1:])
-    else:
-        for number, line in lines[1:]:
-            row = cells(line)
-            yield number, _plain(",".join(row[place].strip() for place in columns.values() if place < len(row)))
+    has_header = "name" in titles and not any(map(str.isdigit, titles))  # `1,label` is a class
+    if has_header and len(titles) > 1:
+        return [_from_row(dict(zip_longest(titles, cells(text), fillvalue="")), where) for where, text in texts[1:]]
+    return [_from_text(_plain(text), where) for where, text in texts[has_header:] if not _is_comment(text)]
 
 
-def _plain(line: str) -> str:
-    return " ".join(line.replace('"', "").split()).strip(",; ")
+def _plain(text: str) -> str:
+    return " ".join(text.replace('"', "").split()).strip(",; ")
 
 
-def _parsed(text: str, where: str) -> _Line:
+def _is_comment(text: str) -> bool:
+    """Or the line that tells Excel a table's delimiter."""
+    return _plain(text).startswith(("#", "sep="))
+
+
+def _from_text(text: str, where: str) -> _Line:
     if text.startswith("{") or text == "[":
         raise SegfastError(f"{where}: this is rich text or JSON. Save the list as plain text, one class a line.")
     match = _LINE.fullmatch(text)
-    values = [int(float(value)) for value in match.group("value", "last_value") if value] if match else []
-    if not match or len(values) > 1 or not match["name"].isprintable() or re.search(r"[,;:=]\s*\d", match["name"]):
+    if not match or (match["value"] and match["last_value"]) or re.search(r"[,;:=]\s*\d", match["name"]):
         raise SegfastError(f"{where}: cannot read {text!r}. Write `name`, `name R,G,B` or `value name`.")
-    if values and values[0] > MAX_VALUE:
-        raise SegfastError(f"{where}: no label file holds {values[0]}. Values run from 0 to {MAX_VALUE}.")
-    return _Line(where, match["name"], values[0] if values else None, _colour(match, where), bool(match["thing"]))
-
-
-def _colour(match: re.Match[str], where: str) -> Colour | None:
-    if not (match["hex"] or match["colour"]):
-        return None
-    red, green, blue = (
-        bytes.fromhex(match["hex"])
-        if match["hex"]
-        else (int(float(part)) for part in re.split(r"[\s,;]+", match["colour"]))
+    return _line(
+        where, match["name"], match["value"] or match["last_value"], match["colour"] or match["hex"], match["thing"]
     )
-    if max(red, green, blue) > 255:
-        raise SegfastError(f"{where}: {match['colour']} is no colour. Each part runs from 0 to 255.")
+
+
+def _from_row(row: dict[str, str], where: str) -> _Line:
+    parts = [row[part].strip() for part in ("red", "green", "blue") if part in row]
+    colour = ",".join(parts) if any(parts) else row.get("colour")
+    is_thing = name_key(row.get("thing", "")) in ("thing", "true", "yes", "1")
+    return _line(where, " ".join(row["name"].split()), row.get("value"), colour, is_thing)
+
+
+def _line(where: str, name: str, value: str | None, colour: str | None, is_thing: object) -> _Line:
+    if not name or any(unicodedata.category(letter) == "Cc" for letter in name):
+        raise SegfastError(f"{where}: {name!r} is no name for a class. Write one in plain text.")
+    if value and not _are_numbers([value], MAX_VALUE):
+        raise SegfastError(f"{where}: no label file holds {value}. Values are whole numbers from 0 to {MAX_VALUE}.")
+    return _Line(
+        where,
+        unicodedata.normalize("NFC", name),
+        int(float(value)) if value else None,
+        _colour(colour, where) if colour else None,
+        bool(is_thing),
+    )
+
+
+def _colour(text: str, where: str) -> Colour:
+    if re.fullmatch(r"#[0-9a-fA-F]{6}", text := text.strip("()[] ")):
+        red, green, blue = bytes.fromhex(text[1:])
+    elif len(parts := re.split(r"[\s,;]+", text)) == 3 and _are_numbers(parts, 255):
+        red, green, blue = (int(float(part)) for part in parts)
+    else:
+        raise SegfastError(f"{where}: {text} is no colour. It has three parts, each from 0 to 255.")
     return red, green, blue
+
+
+def _are_numbers(texts: list[str], most: int) -> bool:
+    try:
+        return all(number.is_integer() and 0 <= number <= most for number in map(float, texts))
+    except ValueError:
+        return False
 
 
 def _check(lines: list[_Line], listed: list[_Line]) -> None:
@@ -157,5 +177,5 @@ def _check(lines: list[_Line], listed: list[_Line]) -> None:
                 raise SegfastError(f"{line.where}: the {part} {own!r} is already taken. Give each class its own.")
             taken |= {own} - {None}
         for line in listed:
-            if (getattr(line, part) is None) != (getattr(listed[0], part) is None):
-                raise SegfastError(f"{line.where}: give every class a {part}, or none.")
+            if getattr(line, part) is None and any(getattr(other, part) is not None for other in listed):
+                raise SegfastError(f"{line.where}: {line.name!r} has no {part}. Give every class one, or none.")

@@ -45,6 +45,7 @@ def test_a_list_as_people_save_it(tmp_path, text):
         ("traffic light: 1\nroad: 0", {}),
         ("# label:color_rgb:parts:actions\nroad:1,2,3::\ntraffic light:250,170,30:pole,lamp:", {"colours": COLOURS}),
         ("name,r,g,b\nroad,1,2,3\ntraffic light,250,170,30", {"colours": COLOURS}),
+        ("sep=;\ncolor;label\n#010203;road\n#FAAA1E;traffic light", {"colours": COLOURS}),
         ("ignore 0\nroad\ntraffic light", {"values": (1, 2), "ignored_values": (0,)}),
         ("0 ignore\n1 road\n2 traffic light", {"values": (1, 2), "ignored_values": (0,)}),
         ("road\ntraffic light\nignore 11", {"ignored_values": (11,)}),
@@ -67,11 +68,14 @@ def test_names_that_look_like_something_else(tmp_path, names):
     [
         ("road\nsky\nroad", "line 3: the name 'road' is already taken"),
         ("1 road\n1 sky", "line 2: the value 1 is already taken"),
-        ("road: 1\nsky", "line 2: give every class a value"),
+        ("road: 1\nsky", "line 2: 'sky' has no value"),
         ("0 road\n70000 sky", "line 2: no label file holds 70000"),
-        ("road 1,2,3\nsky", "line 2: give every class a colour"),
+        ("road 1,2,3\nsky", "line 2: 'sky' has no colour"),
         ("road 1,2,3\nsky 1,2,3", "line 2: .* already taken"),
         ("road 1,2,300\nsky 0,0,0", "line 1: 1,2,300 is no colour"),
+        ("id,name\n#DIV/0!,road\n1,sky", "line 2: no label file holds #DIV"),
+        ("id,name\n0,\n1,", "line 2: '' is no name"),
+        ("name,r,g,b\nroad,about 1,2,3\nsky,4,5,6", "line 2: about 1,2,3 is no colour"),
         ("road, sky, car", "lists 1 classes"),
         ("road\n" + "x" * 500, "line 2: .* 200 characters"),
         ("x" * 2**21, "over 1 MiB"),
@@ -79,7 +83,7 @@ def test_names_that_look_like_something_else(tmp_path, names):
         ("{\\rtf1\\ansi\nroad\\\nsky}", "line 1: this is rich text"),
         ('[\n"road",\n"sky"\n]', "line 1: .* JSON"),
     ],
-    ids=range(13),
+    ids=range(16),
 )
 def test_a_list_that_is_unclear_is_refused(tmp_path, text, message):
     with pytest.raises(SegfastError, match=message):
