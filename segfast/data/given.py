@@ -25,7 +25,7 @@ from .images import Header, pillow_bands, read_bands
 from .label_readers import SAMPLED_FILES, choose_reader
 from .labels import checked_ids
 from .parallel import spread
-from .ranges import Sample, quantiles, range_faults, sample_faults
+from .ranges import Sample, Values, sample_faults
 from .request import Request
 
 GivenImage = str | os.PathLike[str] | Image.Image | Array | Tensor
@@ -114,8 +114,8 @@ def as_pixels(image: GivenImage, metres: Array | None, takes_depth: bool, readin
     bands, name = _as_bands(image, reading.bands), _name_of(image)
     samples = [Sample.of(bands, name)]
     refuse(sample_faults(samples))
-    if reading.value_range and (values := quantiles(samples)):
-        refuse(range_faults(values, reading.value_range, name))
+    if reading.value_range and (values := Values.of(samples)):
+        refuse(values.faults(reading.value_range, name))
     rgb = to_rgb(bands, reading.value_range, name)
     return Pixels(rgb, None, None if metres is None else _as_metres(metres, rgb.shape[:2]))
 
@@ -147,7 +147,7 @@ def _has_bands_first(shape: tuple[int, ...]) -> bool:
 
 
 def _name_of(image: GivenImage) -> str:
-    return os.fspath(image) if isinstance(image, str | os.PathLike) else "this image"
+    return os.fspath(image) if isinstance(image, str | os.PathLike) else "the image"
 
 
 def _as_metres(given: Any, size: tuple[int, ...] | None = None) -> Array:

@@ -19,7 +19,7 @@ from .given import GivenDataset
 from .images import read_image
 from .measuring import measured
 from .parts import Facts, Part, parts_of
-from .video import with_video_frames
+from .video import VideoFrame, with_video_frames
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,8 @@ def examine(dataset: Dataset, keep_pixels: bool = False) -> Survey:
         expire(dataset.cache)
     dataset = measured(with_video_frames(dataset))
     faults, notes = list(dataset.faults), list(dataset.notes)
+    if keep_pixels and not dataset.cache and any(isinstance(frame.image, VideoFrame) for frame in dataset.frames):
+        notes.append("With --cache off, each crop decodes its video from the start, which is very slow for a long one.")
     facts: dict[str, dict[Source | None, Facts]] = {"image": {}, "label": {}, "depth": {}}
     for part, path, outcome in _outcomes(dataset, keep_pixels):
         if isinstance(outcome, Facts):

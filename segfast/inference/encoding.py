@@ -52,7 +52,8 @@ def video_frame(rgb: Array) -> Array:
 def write_mp4(path: Path, frames: Iterable[Array], rate: float) -> int:
     """In MPEG-4 Part 2, since OpenCV's wheels have no H.264 encoder. Returns the number of frames."""
     first, count = next(frames := iter(frames)), 0
-    codec, rate = cv2.VideoWriter.fourcc(*"mp4v"), float(f"{rate:.4g}")  # the codec keeps its clock in 16 bits
+    # The codec keeps its clock in 16 bits, and aborts the process if it gets under a pixel a second.
+    codec, rate = cv2.VideoWriter.fourcc(*"mp4v"), float(f"{max(rate, 1):.4g}")
     writer = cv2.VideoWriter(os.fsencode(path), cv2.CAP_FFMPEG, codec, rate, first.shape[1::-1])  # type: ignore[call-overload]
     if not writer.isOpened():
         raise SegfastError(f"OpenCV cannot write a video like {path.name}. Pass --no-overlays.")

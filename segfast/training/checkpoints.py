@@ -2,6 +2,7 @@
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -63,6 +64,7 @@ def restore(stepper: Stepper, folder: RunFolder) -> int:
     if "step" not in state:
         raise SegfastError(f"{path} holds a model, and no run to resume. Choose another --out.")
     wanted = {name: live.shape for name, live in stepper.state().items()}
+    config = replace(config, reading=stepper.method.student.config.reading)  # which the run's record settles
     if config != stepper.method.student.config or wanted != {
         name: state[name].shape for name in state.keys() - {"step"}
     }:

@@ -64,6 +64,8 @@ class Record:
                 raise other_run(root, difference)
 
     def _difference(self, name: str, value: Any) -> str | None:
+        if name == "bands" and name not in self.options:  # an earlier release took the first ones, and did not ask
+            return None
         earlier = self.options.get(name, OPTIONS[name].default)
         if name in self.digests:
             if digest := digest_of(value):

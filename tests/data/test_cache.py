@@ -17,6 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ImageFile
 
+from segfast import console
 from segfast.classes import Classes
 from segfast.data.cache import contents, space
 from segfast.data.cache.store import Store, cache_folder
@@ -26,7 +27,7 @@ from segfast.data.rare_classes import RareClasses
 from segfast.data.request import Request
 from segfast.data.sampling import Batches, Crops
 from segfast.data.survey import survey
-from tests.support.builders import NAMES, cityscapes, own_folder, scene, trainer_for, write
+from tests.support.builders import NAMES, cityscapes, own_folder, scene, segfast, small, trainer_for, write
 
 FRAME_BYTES = 48 * 64 * 3
 
@@ -256,6 +257,31 @@ def test_only_the_caches_own_unused_data_expires(tmp_path):
     os.utime(mine.parent, (0, 0))
     images_only(own_folder(tmp_path / "new"), tmp_path)
     assert len(whole_entries(tmp_path)) == 4 and mine.exists()
+
+
+def test_a_start_that_caches_nothing_still_removes_old_data_and_deleted_images(tmp_path):
+    cache, (old, root) = tmp_path / "cache", (own_folder(tmp_path / name) for name in ("old", "kept"))
+    images_only(old, cache)
+    age(cache, contents.EXPIRY_SECONDS - 100)
+    images_only(root, cache)
+    age(cache, 200)
+    (root / "images/0.png").unlink()
+    images_only(root, cache)
+    assert len(whole_entries(cache)) == 3
+    assert [holding.dataset for holding in contents.holdings(cache)] == [str(root)]
+
+
+def test_a_run_names_the_cache_and_a_command_lists_and_clears_it(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(console.results, "width", 300)
+    cache, mine = tmp_path / "cache", write(tmp_path / "cache/decoded/mine.png", scene(0)[0])
+    trainer_for(**small(recipe="supervised", source=own_folder(tmp_path / "private"), cache=cache))
+    size = f"{sum(path.stat().st_size for path in cache.glob('*/*.shelf/*')) / 1000:.1f} kB"
+    assert f"{cache} holds {size}" in capsys.readouterr().err
+    segfast("cache", cache=cache)
+    assert any(str(tmp_path / "private") in line and size in line for line in capsys.readouterr().out.splitlines())
+    segfast("cache", cache=cache, clear=True)
+    assert size in capsys.readouterr().out
+    assert not list(cache.rglob("*.shelf")) and mine.exists()
 
 
 def test_a_quota_that_is_hit_is_given_back(tmp_path, monkeypatch, capsys):

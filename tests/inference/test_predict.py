@@ -203,3 +203,11 @@ def test_a_submission_that_the_server_would_reject_is_refused(tmp_path, model, s
     zipfile.ZipFile(tmp_path / "cityscapes.zip", "w").close()
     with pytest.raises(SystemExit, match="not an earlier prediction"):
         segfast("predict", street_model, frame, out=tmp_path, submission="cityscapes")
+
+
+@pytest.mark.parametrize("given_input", ["images", "images/train", "images/train/0.png"])
+def test_masks_never_become_the_labels_of_their_own_images(tmp_path, model, given_input):
+    write(tmp_path / "u/images/train/0.png", scene(0)[0])
+    with pytest.raises(SystemExit, match="pass for the true labels"):
+        segfast("predict", model, tmp_path / "u" / given_input, out=tmp_path / "u")
+    assert not (tmp_path / "u/labels").exists()

@@ -127,6 +127,7 @@ def test_a_file_a_pillow_image_and_an_array_give_one_mask(tmp_path, model):
         ("none", [noise(8, 8), np.ones((8, 8))], "colour only"),
         ("cross", [noise(8, 8)], "Pass depth"),
         ("cross", [noise(8, 8), np.ones((8, 8), np.uint16)], "in metres"),
+        ("cross", [noise(8, 8), np.full((8, 8), 4000.0)], "reads as about 4e.03 m"),
     ],
 )
 def test_what_is_no_image_or_no_depth_is_refused(fusion, arguments, message):

@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
 import yaml
 
@@ -50,6 +52,15 @@ def test_a_run_keeps_its_recipe_and_is_then_held_to_its_data(stored, data):
     (data["target"] / "images" / "3.png").unlink()
     with pytest.raises(SystemExit, match=r"1 removed \(3\)"):
         segfast("train", **folders, out=run)
+
+
+def test_a_run_reads_wide_images_with_a_fourth_band_as_its_release_did(stored, data):
+    for path in (data["target"] / "images").iterdir():
+        bgr = cv2.imread(path).astype(np.uint16)
+        cv2.imwrite(path, 256 * np.dstack([bgr, bgr[..., 0]]) + 200)
+    run, folders = stored("0.2.0_memcdt"), {role: data[role] for role in ("source", "target")}
+    segfast("train", **folders, out=run, log_every=1, bands="1,2,3")
+    assert losses(run) == pytest.approx(MEMCDT_LOSSES, rel=1e-5)
 
 
 def test_a_moved_misfit_run_carries_on(stored, data):
