@@ -65,7 +65,8 @@ def _levels(values: Array, value_range: Range) -> Array:
     with np.errstate(over="ignore"):
         steps = np.subtract(values, low, dtype=np.promote_types(values.dtype, np.float32))
         steps *= 256 / (high - low)
-    return np.fmin(np.fmax(steps, 0, out=steps), 255, out=steps).astype(np.uint8)
+    np.copyto(steps, 0, where=np.isnan(steps))
+    return steps.clip(0, 255, out=steps).astype(np.uint8)
 
 
 @lru_cache(maxsize=16)

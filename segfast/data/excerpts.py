@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 class Excerpt(ABC):
     """Such as a video's frame, or one image's annotations in a COCO file.
 
-    The cache decodes it again whenever its file changes, and a run knows it by its pixels.
+    The cache decodes it again whenever its file changes.
     """
 
     file: Path
@@ -20,6 +20,11 @@ class Excerpt(ABC):
 
     def __str__(self) -> str:
         return f"{self.file} ({self.name})"
+
+    @property
+    def digest(self) -> str | None:
+        """What a run knows it by. None stands for a digest of its pixels."""
+        return None
 
     @abstractmethod
     def read(self) -> NDArray[Any]: ...

@@ -57,7 +57,7 @@ class Part:
 
     def measure(self, source: Source) -> tuple[Array, Facts]:
         array = self.read(source)
-        return array, self.facts(array, file_digest(source) if isinstance(source, Path) else None)
+        return array, self.facts(array, file_digest(source) if isinstance(source, Path) else source.digest)
 
     def facts(self, array: Array, digest: str | None = None) -> Facts:
         """An array that comes from no file of its own is its own digest's subject."""

@@ -6,13 +6,13 @@ import threading
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import count
 from pathlib import Path
-from typing import TypeGuard
+from typing import NamedTuple, TypeGuard
 
 import cv2
 
 from ..errors import SegfastError
+from ..files import file_digest
 from .cache.memos import remembered
 from .dataset import Array, Dataset, Frame
 from .excerpts import Excerpt, Source
@@ -75,42 +75,52 @@ class Video:
 @dataclass(frozen=True)
 class VideoFrame(Excerpt):
     number: int  # from 0
+    file_digest: str
+
+    @property
+    def digest(self) -> str:
+        """Not of its pixels, which another machine's decoder may round differently."""
+        return f"{self.file_digest}:{self.number}"
 
     def read(self) -> Array:
         return _cursor.read(self.file, self.number)
+
+
+class _Listing(NamedTuple):
+    length: int  # the frames that it decodes to; 0 if it cannot be read
+    digest: str
+    remarks: list[str]  # its notes, or why it cannot be read
 
 
 def with_video_frames(dataset: Dataset) -> Dataset:
     """Each of its videos gives way to frames that are spread evenly over it."""
     if not (videos := [frame.image for frame in dataset.frames if is_video(frame.image)]):
         return dataset
-    found = dict(zip(videos, remembered(dataset, "videos", videos, lambda: _lengths(videos)), strict=True))
+    listings = dict(zip(videos, remembered(dataset, "videos", videos, lambda: _listings(videos)), strict=True))
     frames, faults, notes = [], list(dataset.faults), list(dataset.notes)
     for frame in dataset.frames:
-        if not is_video(frame.image):
+        if not is_video(path := frame.image):
             frames.append(frame)
             continue
-        length, remarks = found[frame.image]
-        if not length:
-            faults += (Fault("video", remark) for remark in remarks)
-            continue
+        length, digest, remarks = listings[path]
         numbers = spread(range(length), MAX_FRAMES)
-        frames += (Frame(f"{frame.name}/{n:06}", VideoFrame(frame.image, f"frame {n}", n)) for n in numbers)
-        notes += [*remarks, f"Using {len(numbers):,} of the {length:,} frames of {frame.image}."]
+        frames += (Frame(f"{frame.name}/{n:06}", VideoFrame(path, f"frame {n}", n, digest)) for n in numbers)
+        if length:
+            notes += [*remarks, f"Using {len(numbers):,} of the {length:,} frames of {path}."]
+        else:
+            faults += (Fault("video", remark) for remark in remarks)
     return replace(dataset, frames=tuple(frames), faults=tuple(faults), notes=tuple(notes))
 
 
-def _lengths(videos: list[Path]) -> list[tuple[int, list[str]]]:
-    """How many frames each decodes to, with its notes; or 0, with the reason."""
-
-    def length(path: Path) -> tuple[int, list[str]]:
+def _listings(videos: list[Path]) -> list[_Listing]:
+    def listing(path: Path) -> _Listing:
         with _released(_capture(path)) as capture:
-            if not (frames := next(number for number in count() if not capture.grab())):
+            if not (length := sum(iter(capture.grab, False))):
                 raise _unreadable(path)
-        return frames, Video.open(path).notes
+        return _Listing(length, file_digest(path), Video.open(path).notes)
 
-    outcomes = in_parallel(length, videos, "Counting the videos' frames")
-    return [(0, [str(each)]) if isinstance(each, SegfastError) else each for each in outcomes]
+    outcomes = in_parallel(listing, videos, "Counting the videos' frames")
+    return [_Listing(0, "", [str(each)]) if isinstance(each, SegfastError) else each for each in outcomes]
 
 
 class _Cursor(threading.local):

@@ -114,7 +114,7 @@ def test_frames_are_the_same_in_any_order(tmp_path, numbers):
         write_video(clip, FRAMES * 4, "mp4v")
     in_order = list(Video.open(clip).frames())
     for number in numbers:
-        np.testing.assert_array_equal(VideoFrame(clip, "", number).read(), in_order[number])
+        np.testing.assert_array_equal(VideoFrame(clip, "", number, "").read(), in_order[number])
 
 
 @pytest.mark.parametrize("cache", [None, "off"])
