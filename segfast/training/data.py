@@ -99,9 +99,9 @@ def open_data(
         sources = scan("source", classes)
     scan("val", classes)  # a mistyped folder is refused before the others are read
 
-    # The target goes first: it is the smaller as a rule, so each of its frames repays its room in the cache more often.
     recorded = RunFolder(options.given["out"]).read_frames() if options.earlier else None
     ranges = recorded.get("ranges", {}) if recorded else {}
+    # The target goes first: it is the smaller as a rule, so each of its frames repays its room in the cache more often.
     in_targets, in_sources = (
         [examine(_with_range(each, ranges.get(f"{role} {i}")), keep_pixels=True) for i, each in enumerate(datasets)]
         for role, datasets in (("target", targets), ("source", sources))

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from segfast.classes import CITYSCAPES
 from segfast.exporting.formats import export
 from segfast.exporting.onnx import runner
+from segfast.reading import Reading
 from tests.support.checkpoints import model_on, small_model
 from tests.support.marks import long_for
 from tests.support.processes import ROOT
@@ -19,6 +20,7 @@ onnxruntime = pytest.importorskip("onnxruntime")
 
 SHALLOW = {"depths": (1, 1, 1, 1)}
 RGBD = {"mean": (1.0, 90.0, 200.0), "std": (30.0, 60.0, 90.0), "short_side": 300}
+RGBD["reading"] = Reading(bands=(4, 1), value_range=(-20, 31.5))
 MODELS = {  # tracing takes seconds a block, so each stands for several things
     "segformer-key-swap": lambda: small_model(names=CITYSCAPES, encoder=SHALLOW, fusion="key-swap", **RGBD),
     "daformer": lambda: small_model("daformer", encoder=SHALLOW | {"norm_eps": 0.1, "conv_norm_eps": 0.5}),
@@ -84,6 +86,8 @@ def test_classes_and_preprocessing_are_in_the_metadata(export_of):
         "std": [30, 60, 90],
         "short_side": 300,
         "near": 2.0,
+        "bands": [4, 1],
+        "value_range": [-20, 31.5],
     }
 
 

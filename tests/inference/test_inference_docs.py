@@ -6,6 +6,7 @@ import re
 from segfast.models.weights import storage
 from tests.support import pages
 from tests.support.builders import cityscapes, own_folder, scene, segfast, tiny_model, write
+from tests.support.media import write_video
 
 PAGE = "docs/inference.md"
 
@@ -27,6 +28,8 @@ def test_every_command_and_snippet_runs(tmp_path, monkeypatch, model, street_mod
     ):
         write(tmp_path / name, scene(0)[0])
 
+    write_video(tmp_path / "drive.mp4", [scene(0)[0]] * 2, "mp4v")
+
     for language, code in pages.blocks(PAGE):
         if language == "python":
             exec(code, {})
@@ -35,6 +38,7 @@ def test_every_command_and_snippet_runs(tmp_path, monkeypatch, model, street_mod
                 segfast(*words)
 
     promised = ["masks/labels/0.png", "masks/overlays/0.jpg", "masks/legend.png", "confusion.png", "overlay.jpg"]
+    promised += ["several/confidence/photo.png", "drive/labels/drive/000001.png", "drive/overlays/drive.mp4"]
     promised += [f"several/labels/{name}.png" for name in ("day/0", "dusk/0", "photo")]
     assert [
         name for name in (*promised, "test/cityscapes.zip", "test/acdc.zip") if not (tmp_path / name).exists()
