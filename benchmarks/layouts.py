@@ -153,7 +153,7 @@ def readers():
         with tempfile.TemporaryDirectory() as folder:
             build(root := Path(folder), FRAMES)
             rounds = [
-                [timed(lambda read=read: sum(map(np.count_nonzero, read(root)))) for read in (ours, plain)]  # noqa: B023
+                [timed(lambda read=read: sum(map(np.count_nonzero, read(root)))) for read in (ours, plain)]
                 for _ in range(ROUNDS)
             ]
         assert all(mine[1] == theirs[1] for mine, theirs in rounds), "not the same work"
@@ -172,7 +172,7 @@ def growth():
             with tempfile.TemporaryDirectory() as folder:
                 LAYOUTS[name][0](root := Path(folder), count)
                 size, peak = sum(path.stat().st_size for path in root.glob("*.json")), watch_memory()
-                seconds, frames = timed(lambda: len(open_dataset(root, LABELLED)))  # noqa: B023
+                seconds, frames = timed(lambda: len(open_dataset(root, LABELLED)))
                 megabytes = 1000 * peak().get("peak_gigabytes", float("nan"))
             assert frames == count
             print(f"| {name} | {count:,} | {size / 1e6:.0f} MB | {seconds:.2f} s | {megabytes:.0f} MB |", flush=True)

@@ -146,10 +146,13 @@ def is_stencil(mask: Mask) -> bool:
 
 def checked_ids(values: Array, classes: Classes | None, source: Source) -> Array:
     """Class ids, if the list knows every value."""
+    count = len(classes) if classes else IGNORE
+    is_plain = values.dtype == np.uint8 and not (classes and (classes.values or classes.ignored_values))
+    if is_plain and (values + 1).max() <= count:  # 255 wraps to 0. This takes a tenth as long as counting
+        return values.copy()
     by_value = classes.ids_by_value() if classes else {value: value for value in range(256)}
     used = used_values(values)
     if stray := [value for value in used if value not in by_value]:
-        count = len(classes) if classes else IGNORE
         known = "the class list does not" if classes and classes.values else f"class ids run from 0 to {count - 1}"
         raise SegfastError(
             f"{source} holds the value {stray[0]}, but {known}. "

@@ -4,7 +4,6 @@ memory than its size."""
 import codecs
 import re
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -144,18 +143,22 @@ def _run_lengths(text: msgspec.Raw, size: Size) -> Any:
         if polygons:
             return rle.merge(rle.frPyObjects(polygons, height, width))
         shape = _RunLengths(size, [height * width])
-    if shape.size == size:
-        if isinstance(shape.counts, list):
-            if sum(shape.counts) == height * width and min(shape.counts) >= 0:
-                return rle.frPyObjects({"size": size, "counts": shape.counts}, height, width)
-        elif _COMPRESSED.fullmatch(shape.counts) and not _fits(shape.counts, height * width - 1):
-            return {"size": size, "counts": shape.counts}
-    raise ValueError("its run lengths do not add up to the image's size")
+    counts = _uncompressed(shape.counts) if isinstance(shape.counts, str) else shape.counts
+    if shape.size != size or sum(counts) != height * width or min(counts) < 0:
+        raise ValueError("its run lengths do not add up to the image's size")
+    return rle.frPyObjects({"size": size, "counts": counts}, height, width)
 
 
-def _fits(counts: str, pixels: int) -> bool:
-    """pycocotools refuses runs that pass the end of a mask, but leaves noise after those that stop short of it."""
-    with suppress(ValueError):
-        rle.decode({"size": (pixels, 1), "counts": counts})
-        return True
-    return False
+def _uncompressed(text: str) -> list[int]:
+    """pycocotools does not show the runs in such a text, and leaves noise after those that stop short."""
+    if not _COMPRESSED.fullmatch(text):
+        return []
+    groups = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - ord("0")
+    ends = np.flatnonzero(groups < 32)
+    lengths = np.diff(ends, prepend=-1)
+    starts = ends + 1 - lengths
+    counts = np.add.reduceat((groups & 31) << 5 * (np.arange(len(groups)) - starts.repeat(lengths)), starts)
+    counts -= (groups[ends] >> 4) << 5 * lengths  # a number's top bit is its sign
+    for first in (1, 2):  # from the fourth on, each is its difference from the last but one
+        counts[first::2] = counts[first::2].cumsum()
+    return counts.tolist()

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -100,8 +101,8 @@ def read_shapes(classes: Classes, path: Path) -> Array:
 
 
 def _draw(draw: ImageDraw.ImageDraw, shape: dict[str, Any], value: int) -> None:
-    points = [(x, y) for x, y in shape["points"]]
-    if not all(abs(x) < MAX_COORDINATE > abs(y) for x, y in points):
+    points = list(map(tuple, shape["points"]))
+    if max(map(abs, chain.from_iterable(points))) > MAX_COORDINATE:
         raise ValueError(f"a point lies more than {MAX_COORDINATE:,} pixels out")
     match shape.get("shape_type") or "polygon", points:
         case "polygon" | "oriented_rectangle", [_, _, *_]:
@@ -133,7 +134,7 @@ def _decoded(text: str) -> Image.Image:
 def _opened(path: Path) -> Iterator[dict[str, Any]]:
     """Whatever is amiss in the document, while it is in use, is an error that names the file."""
     try:
-        yield json.loads(read_document(path, MAX_BYTES))
+        yield json.loads(read_document(path, MAX_BYTES), parse_constant=int)  # which refuses NaN
     except SegfastError:
         raise
     except (*_MALFORMED, OSError, Image.DecompressionBombError) as error:
