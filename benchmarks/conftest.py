@@ -1,8 +1,8 @@
-"""A benchmark is a test of one contender on one case. A case's contenders follow each other."""
+"""A benchmark is a test of one case, whose contenders take turns."""
 
 import gc
 import os
-from functools import partial
+import re
 from unittest import mock
 
 os.environ |= dict.fromkeys(
@@ -14,15 +14,14 @@ if not os.environ.get("SEGFAST_REHEARSE"):
 import pytest
 import torch
 
-from benchmarks import results, tables
+from benchmarks import results, tables, timing
 from benchmarks.sizes import sized, unless_rehearsing
-from benchmarks.timing import finish, seconds_of, watch_memory
 from segfast import self_check
 from segfast_kernels import backends
 
 SUITES = {"slow": "against compilers", "wide": "on inputs that nothing was tuned on", "tiles": "of a candidate tile"}
-SECONDS_EACH = sized(0.2, 0.3, 0)
-FEWEST_ROUNDS, MOST_ROUNDS = unless_rehearsing(3, 1), 200
+SECONDS_EACH = sized(0.2, 0.5, 0)
+FEWEST_ROUNDS, MOST_ROUNDS = unless_rehearsing(3, 1), 100
 
 
 def pytest_configure(config):
@@ -37,34 +36,53 @@ def pytest_collection_finish():
 
 @pytest.fixture
 def record(record_property):
-    """Note a contender's figures, and the peak of memory since its test began. A test that fails is not published."""
-    torch.manual_seed(0)
-    peak = watch_memory()
+    """Note a contender's figures. A test that fails is not published."""
+    measurements = []
+    record_property("measurements", measurements)
 
     def note(table, case, contender=results.OURS, **figures):
-        for name, value in ({"table": table, "case": str(case), "contender": contender} | peak() | figures).items():
-            record_property(name, value)
+        measurements.append({"table": table, "case": str(case), "contender": contender} | figures)
         if contender == results.OURS:
             assert not backends.withheld, "a benchmark never falls back"
 
+    torch.manual_seed(0)
     with self_check.kept_apart():
         yield note
 
 
 @pytest.fixture
-def measure(benchmark, record):
-    def time(table, case, contender, function, calls=1, once=False, **figures):
-        """Record the median time of one of `function`'s `calls`. `once` is for long jobs, and has no warm-up."""
-        rounds = 1
-        if not once:
-            rounds = min(max(int(SECONDS_EACH / seconds_of(function)), FEWEST_ROUNDS), MOST_ROUNDS)
+def race(benchmark, record):
+    def time(table, case, contenders, enter, once=False, **figures):
+        """`enter(contender)` gives its Entrant, or skips. `once` is for long jobs, and has no warm-up."""
+        entrants, peaks, skipped = {}, {}, "no contender is selected"
+        for name in filter(re.compile(os.environ.get("SEGFAST_CONTENDERS", "")).search, contenders):
+            torch.manual_seed(0)
+            peak = timing.watch_memory()
+            try:
+                entrants[name], peaks[name] = enter(name), peak()
+            except pytest.skip.Exception as reason:
+                skipped = str(reason)
+        if not entrants:
+            pytest.skip(skipped)
+
+        turns, (first, *others) = timing.Turns(entrants), entrants
         benchmark.group = f"{table}: {case}"
         # A strict command repeats its self-check at every call, where a user's remembers the verdict.
         with mock.patch.dict(os.environ, SEGFAST_STRICT="0"):
-            benchmark.pedantic(partial(finish, function), rounds=rounds)
+            rounds = 1 if once else min(max(int(SECONDS_EACH / turns.warm_up()), FEWEST_ROUNDS), MOST_ROUNDS)
+            benchmark.pedantic(turns.take, setup=lambda: turns.take(*others) or ((first,), {}), rounds=rounds)
         if benchmark.stats:  # a pass under --benchmark-disable only fills the compilers' caches
-            seconds, fastest = (benchmark.stats[name] / calls for name in ("median", "min"))
-            record(table, case, contender, seconds=seconds, fastest=fastest, rounds=rounds, **figures)
+            for name, entrant in entrants.items():
+                record(table, case, name, **turns.summary(name) | peaks[name] | figures | entrant.figures)
+
+    return time
+
+
+@pytest.fixture
+def measure(race):
+    def time(table, case, contender, function, calls=1, once=False, **figures):
+        """A race of one."""
+        race(table, case, [contender], lambda _: timing.Entrant(function, calls), once, **figures)
 
     return time
 

@@ -1,6 +1,6 @@
 """Count a training step's launches, bytes and peak memory on any machine: `python -m benchmarks.counts`.
 
-These are counts on the meta device, not timings. The plain step is fp32 in the authors' order.
+These are counts on the meta device, not timings. The plain step is in the authors' order.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from tests.support.meta_trace import traced
 
 
 def trace_step(recipe, order, encoder="mit_b5", crop=512, precision=None, compiles=False, **options):
-    """`order` is plain, one-batch or lean. A read on the host would raise."""
+    """`order` is plain, one-batch or lean. Only plain is in fp32 by default. A read on the host would raise."""
     method, batch = method_and_batch(recipe, encoder, crop, order != "plain", device="meta", **options)
     method.lean = order == "lean"
     where = Runtime(torch.device("meta"), precision or ("fp32" if order == "plain" else "bf16"))
@@ -40,10 +40,11 @@ def totals(trace):
 
 
 def cases():
+    """A recipe, an order and a precision."""
     for recipe in METHODS | RIVALS:
-        yield from ((recipe, order) for order in ("plain", "one-batch"))
+        yield from ((recipe, *way) for way in [("plain", "fp32"), ("plain", "bf16"), ("one-batch", "bf16")])
         if recipe in SELF_TRAINING:
-            yield recipe, "lean"
+            yield recipe, "lean", "bf16"
 
 
 def main():
@@ -58,9 +59,12 @@ def main():
         for name, size in touched.most_common():
             table.add_row(name, str(counts[name]), f"{size / 1e9:.2f}")
     else:
-        table = Table("Recipe", "Order", "Launches", "GB touched", "Peak GB", title="MiT-B5, crop 512: counts")
+        table = Table(
+            "Recipe", "Order", "Precision", "Launches", "GB touched", "Peak GB", title="MiT-B5, crop 512: counts"
+        )
         for case in cases():
-            table.add_row(*case, *(f"{value:,.5g}" for value in totals(trace_step(*case)).values()))
+            found = totals(trace_step(*case[:2], precision=case[2]))
+            table.add_row(*case, *(f"{value:,.5g}" for value in found.values()))
     Console().print(table)
 
 

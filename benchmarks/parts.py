@@ -23,7 +23,7 @@ class Part:
     keywords: str = ""  # as for pytest's -k
     is_pytest: bool = True
     shards: int = 1  # processes at once, for work that is not timed
-    only_compiles: bool = False  # nothing is timed or kept, but the compilers' caches fill
+    only_compiles: str = ""  # a pattern of contenders. Nothing is timed or kept, but the compilers' caches fill
 
 
 @dataclass(frozen=True)
@@ -79,14 +79,15 @@ class Run:
         command = [argument.replace("{results}", str(path)) for argument in part.arguments]
         if part.is_pytest:
             keywords = " and ".join(f"({each})" for each in (part.keywords, self.keywords) if each)
-            command = [*PYTEST.split(), *command, "-k", keywords, *["--benchmark-disable"] * part.only_compiles]
+            command = [*PYTEST.split(), *command, "-k", keywords, *["--benchmark-disable"] * bool(part.only_compiles)]
             command += [f"--results={path}", f"--run={self.name}", f"--shard={shard}/{part.shards}"]
         threads = {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "4"} if part.shards > 1 else {}
+        contenders = {"SEGFAST_CONTENDERS": part.only_compiles} if part.only_compiles else {}
         with self._log(shard).open("w") as log:
             return subprocess.Popen(
                 [sys.executable, *command],
                 cwd=self.folder,
-                env=self.environment | threads,
+                env=self.environment | threads | contenders,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,

@@ -28,7 +28,6 @@ METHODS = {
     "misfit-pretrain": _pretraining,
     "misfit-adapt": lambda student, crop: MisfitAdapt(student),
 }
-# These are counted, and not timed.
 RIVALS = {
     "mic": lambda student, crop: Daformer(student, masking=MaskingConfig()),
     "cdtrans": lambda student, crop: Daformer(student, crosses=cross_domain.cdtrans()),

@@ -79,6 +79,10 @@ class Recorder:
 
 
 def _rounded(value):
+    if isinstance(value, dict):
+        return {name: _rounded(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_rounded, value))
     return float(f"{value:.5g}") if isinstance(value, float) else value
 
 

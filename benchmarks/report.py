@@ -28,13 +28,14 @@ from benchmarks.sizes import FUSED
 from benchmarks.suites import CPU_MINUTES, GPU_MINUTES, ROOT, parts_of
 
 SOURCE_FOLDERS = ("segfast", "kernels", "csrc")
-PACKAGES = ("torch", "triton", "transformers", "segmentation-models-pytorch", "albumentations", "onnxruntime")
+PACKAGES = ("torch", "triton", "timm", "transformers", "segmentation-models-pytorch", "albumentations", "onnxruntime")
 
 
 def main(argv=None):
     parser = argparse.ArgumentParser("python -m benchmarks.report", description=__doc__)
     parser.add_argument("suite", nargs="?", choices=CPU_MINUTES, default="report")
     parser.add_argument("-k", default="", metavar="EXPRESSION", help="only these tests, as in pytest")
+    parser.add_argument("--contenders", default="", metavar="PATTERN", help="only those whose names match")
     parser.add_argument("--part", action="append", help="only the parts whose names hold this; may be repeated")
     parser.add_argument("--out", type=Path, help="results file (default: this machine's, in benchmarks/results/)")
     parser.add_argument("--patience", type=float, default=1, help="multiplies every time limit")
@@ -109,6 +110,7 @@ def environment(scratch, arguments, on_gpu):
     inductor = Path(tempfile.gettempdir(), f"segfast-inductor-{os.getuid()}")
     return {"TORCHINDUCTOR_CACHE_DIR": str(inductor), **os.environ} | {
         "PYTHONPATH": os.pathsep.join(paths),
+        "SEGFAST_CONTENDERS": arguments.contenders,
         "TMPDIR": scratch,
         "SEGFAST_REHEARSE": "1" * arguments.rehearse,
         "TRITON_INTERPRET": str(int(arguments.suite == "tiles" and not on_gpu)),

@@ -6,11 +6,11 @@ from unittest import mock
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import gelu, scaled_dot_product_attention
 
 import segfast_kernels as sk
 from benchmarks.sizes import ON_GPU
-from segfast_kernels.products.matmul import prefers_onednn
+from segfast_kernels.products.matmul import prefers_onednn, suits_packing
 from segfast_kernels.products.ops import _Linear
 from segfast_kernels.reference import *  # noqa: F403
 
@@ -25,13 +25,22 @@ if ON_GPU:
 
 def linear(x, weight, bias=None):
     """In oneDNN where that is quicker than MKL, as in segfast. It changes no maths, so the rivals have it too."""
+    if suits_packing(x, weight, bias):
+        return sk.linear(x, weight, bias)
     return (_Linear.apply if prefers_onednn(x, weight) else sk.reference.linear)(x, weight, bias)
 
 
+def linear_gelu(x, weight, bias=None):
+    return sk.linear_gelu(x, weight, bias) if suits_packing(x, weight, bias) else gelu(linear(x, weight, bias))
+
+
 def attending(form):
-    """Inside, this module's attention is one of SDPA's backends, or "plain": two matrix products."""
-    if form == "plain":
-        return mock.patch.object(sys.modules[__name__], "attention", sk.reference.attention)
+    """Inside, this module's attention is one of SDPA's backends, or "plain": two matrix products.
+
+    A CPU's "quickest" is segfast's own choice among PyTorch's operators.
+    """
+    if own := {"plain": sk.reference.attention, "quickest": sk.attention}.get(form):
+        return mock.patch.object(sys.modules[__name__], "attention", own)
     return sdpa_kernel(SDPA_BACKENDS[form]) if form in SDPA_BACKENDS else nullcontext()
 
 

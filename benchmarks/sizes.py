@@ -28,12 +28,16 @@ class Job:
     height: int = 512
     width: int = 512
     classes: int = 19
+    frozen: bool = False  # the encoder, in training
 
     def __str__(self):
-        return f"{self.encoder}, {self.batch} of {self.width}×{self.height}, {self.classes} classes"
+        encoder = self.encoder + " frozen" * self.frozen
+        return f"{encoder}, {self.batch} of {self.width}×{self.height}, {self.classes} classes"
 
 
 TINY = Job("mit_b0", 2, 64, 64)
+VIT, RESNET = "dinov2_s", "timm/resnet18"
+TINY_JOBS = [TINY, Job(VIT, 2, 28, 28), replace(TINY, encoder=RESNET)]
 
 
 def variations(base, encoders=range(6), batches=(1, 4, 16), sides=(128, 256, 512, 1024), classes=(2, 150)):

@@ -11,7 +11,7 @@ from benchmarks.parts import Part
 ROOT = Path(__file__).parents[1]
 TILE_TABLE = ROOT / "kernels/segfast_kernels/tile_table.py"
 GPU_MINUTES = 8.8
-CPU_MINUTES = {"report": 25, "slow": 60, "wide": 45, "tiles": 5}
+CPU_MINUTES = {"report": 30, "slow": 120, "wide": 45, "tiles": 5}
 CPU_PATIENCE = 8  # the limits below are a GPU's
 # setup.py succeeds without the library. That is a failure only where there is an nvcc.
 BUILD = """
@@ -30,38 +30,37 @@ def parts_of(suite, on_gpu, rehearsal_folder=None):
         paths = (f"benchmarks/test_{file}.py" for file in files.split())
         return Part(name, seconds, (*paths, *marker), keywords, **options)
 
-    def compiling(seconds, files, keywords=""):
-        return part(f"compiling for {suite}", seconds, files, keywords, shards=shards, only_compiles=True)
+    def compiling(seconds, files, contenders, keywords=""):
+        return part(f"compiling for {suite}", seconds, files, keywords, shards=shards, only_compiles=contenders)
 
     build = Part("build", 60, ("-c", BUILD), is_pytest=False)
     if suite == "report":
         preparing = [
             build,
-            compiling(60, "steps ops", "segfast and not (lean or test_technique)"),
+            compiling(60, "steps ops peer_steps", "^segfast$", "not (technique or other_recipe or daformer or mit_b)"),
             Part("GPU tests", 110, _files_with_gpu_tests(), "gpu or kernel_device or graph_device", shards=shards),
         ]
         timed = [
-            part("steps", 130, "steps", "not test_technique"),
+            part("steps", 130, "steps", "not (test_technique or test_other_recipe)"),
             part("attention", 60, "ops", "attention or ceiling"),
             part("amplitude swap", 30, "amplitude_swap"),
-            part("inference", 40, "inference"),
-            part("techniques", 100, "steps", "test_technique"),
-            part("layers and losses", 60, "ops", "not (attention or ceiling)"),
+            part("inference", 50, "inference"),
+            part("peers' steps", 60, "peer_steps"),
+            part("other recipes", 60, "steps", "test_other_recipe"),
             part("evaluate and predict", 90, "commands"),
+            part("layers and losses", 60, "ops", "not (attention or ceiling)"),
+            part("techniques", 100, "steps", "test_technique"),
             part("loader", 50, "loader"),
-            part("counts", 60, "counts", shards=shards),
+            *[part("counts", 60, "counts")] * (not on_gpu),  # they are the same on every machine
         ]
     elif suite == "slow":
-        preparing = [
-            build,
-            compiling(260, "steps inference ops amplitude_swap", "(tuned or compiled) and not one_core"),
-        ]
+        preparing = [build, compiling(240, "steps inference peer_steps ops amplitude_swap", "compiled")]
         timed = [
-            part("tuned steps", 240, "steps", "not one_core"),
-            part("compiled ops", 90, "ops amplitude_swap"),
+            part("tuned steps", 240, "steps", "not one_core") if on_gpu else part("one core", 400, "steps", "one_core"),
             part("compiled inference", 120, "inference"),
-            part("ONNX", 90, "export"),
-            *[part("one core", 300, "steps", "one_core")] * (not on_gpu),
+            part("compiled peers' steps", 120, "peer_steps"),
+            part("compiled ops", 90, "ops amplitude_swap"),
+            part("ONNX", 120, "export"),
         ]
     elif suite == "wide":
         preparing = [build, compiling(50, "ops", "segfast")]
@@ -69,11 +68,11 @@ def parts_of(suite, on_gpu, rehearsal_folder=None):
             part("start-up", 150, "training", "test_help or test_start"),
             part("wide training", 240, "training", "test_train_command"),
             part("wide inference", 80, "inference"),
-            part("peers' steps", 50, "steps"),
             part("wide ops", 80, "ops amplitude_swap"),
             part("wide commands", 60, "commands"),
-            part("saving and export", 60, "training export", "test_saving or test_export"),
+            part("saving", 30, "training", "test_saving"),
             part("many files", 100, "many_files"),
+            part("export", 240, "export"),  # tracing for ONNX takes 15 s on B0, and longer with every block
         ]
     else:
         table = shutil.copy(TILE_TABLE, rehearsal_folder) if rehearsal_folder else TILE_TABLE

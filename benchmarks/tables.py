@@ -1,19 +1,18 @@
-"""The measured tables of docs/performance.md, in Markdown, for each machine that has a results file."""
+"""Print every measured table, or the named ones, for each machine: `python -m benchmarks.tables [NAME ...]`."""
 
+import argparse
 import math
 from collections import Counter
 from functools import partial
 
 from benchmarks import results
-from benchmarks.results import OURS, rivals_of, speedup
+from benchmarks.results import OURS, ratio, rivals_of, speedup, strongest
 
 NOT_MEASURED = "Not measured"
-TIE = 0.05
 
 
-def tables(reports=None):
-    reports = results.published() if reports is None else reports
-    return {name: _for_each_machine(reports, render) for name, render in RENDERERS.items()}
+def tables(reports):
+    return {name: for_each_machine(reports, render) for name, render in RENDERERS.items()}
 
 
 def markdown(header, rows, text_columns=1):
@@ -23,9 +22,9 @@ def markdown(header, rows, text_columns=1):
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
 
 
-def figure(value):
-    """Three significant digits, and no exponent."""
-    return f"{value:,.{max(0, 2 - math.floor(math.log10(value)))}f}" if value > 0 else "0"
+def figure(value, digits=3):
+    """To this many significant digits, with no exponent."""
+    return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(value)))}f}" if value > 0 else "0"
 
 
 def duration(seconds):
@@ -33,8 +32,15 @@ def duration(seconds):
     return f"{figure(seconds / size)} {unit}"
 
 
-def times(ratio):
-    return f"{figure(ratio)}×"
+def times(speed):
+    return "tie" if speed == 1 else f"{figure(speed, 2)}×"
+
+
+def with_spread(figures):
+    if "spread" not in figures:
+        return duration(figures["seconds"])
+    least, most = figures["spread"]
+    return f"{duration(figures['seconds'])} ± {(most - least) / 2 / figures['seconds']:.0%}"
 
 
 def cell(compute, *arguments, otherwise=""):
@@ -50,7 +56,7 @@ def ratios(cases, columns=None):
     rivals = dict.fromkeys(name for contenders in cases.values() for name in rivals_of(contenders))
     columns = {f"Over {rival}": partial(_over, rival) for rival in rivals} | (columns or {})
     rows = (
-        [case + name.removeprefix(OURS), duration(ours["seconds"]), *(cell(f, ours, found) for f in columns.values())]
+        [case + name.removeprefix(OURS), with_spread(ours), *(cell(f, ours, found) for f in columns.values())]
         for case, found in cases.items()
         for name, ours in found.items()
         if name.startswith(OURS)
@@ -72,14 +78,32 @@ def repaying_step(fused, plain):
     return f"{1 + max(0, math.ceil((fused['start_seconds'] - plain['start_seconds']) / gain)):,}"
 
 
-def _for_each_machine(reports, render):
+def share_of_matrix_rate(report, case, ours):
+    """A case's name ends in its precision."""
+    return f"{_product_seconds(report, ours, case.split()[-1]) / ours['seconds']:.0%}"
+
+
+def losses(report):
+    """How many cases had a rival, how many of them were ties, and a row for each that we lost, the worst first."""
+    raced = [
+        (speedup(found), table, case, found)
+        for table, cases in report.tables.items()
+        for case, found in cases.items()
+        if OURS in found and rivals_of(found)
+    ]
+    lost = sorted((each for each in raced if each[0] < 1), key=lambda each: each[0])
+    rows = [[table, case, strongest(found)["contender"], times(speed)] for speed, table, case, found in lost]
+    return len(raced), sum(speed == 1 for speed, *_ in raced), rows
+
+
+def for_each_machine(reports, render):
     gpus_first = sorted(reports, key=lambda report: not report.machine["gpu"])
     sections = [f"**{each.title}**\n\n{table}" for each in gpus_first if (table := render(each))]
     return "\n\n".join(sections) or f"{NOT_MEASURED}."
 
 
 def _over(rival, ours, contenders):
-    return times(contenders[rival]["seconds"] / ours["seconds"])
+    return times(ratio(ours, contenders[rival]))
 
 
 def _of(name, show=figure, contender=None):
@@ -90,19 +114,30 @@ def _plainly(table, **columns):
     return lambda report: ratios(report.cases(table), columns)
 
 
+def _product_seconds(report, ours, precision):
+    product = report.cases("ceilings")[f"matrix product, {precision}"][OURS]
+    return product["seconds"] * ours["flops"] / product["flops"]
+
+
 def _with_roofline(table, report):
     def share(ours, _):
-        copy, product = (report.case("ceilings", name)[OURS] for name in ("copy", "matrix product"))
+        copy = report.case("ceilings", "copy")[OURS]
         moving = copy["seconds"] * ours["bytes"] / copy["bytes"]
-        return f"{max(moving, product['seconds'] * ours['flops'] / product['flops']) / ours['seconds']:.0%}"
+        return f"{max(moving, _product_seconds(report, ours, report.machine['precision'])) / ours['seconds']:.0%}"
 
     return ratios(report.cases(table), {"Of roofline": share} if report.machine["gpu"] else {})
 
 
+def _with_matrix_rate(table, report):
+    column = {"Of the matrix rate": lambda ours, _: share_of_matrix_rate(report, ours["case"], ours)}
+    return ratios(report.cases(table), column | PEAK)
+
+
 def _ceilings(report):
-    units = {"copy": ("bytes", "GB/s"), "matrix product": ("flops", "GFLOP/s")}
-    measured = ((name, found[OURS], *units[name]) for name, found in report.cases("ceilings").items())
-    rows = ([name, f"{figure(x[work] / x['seconds'] / 1e9)} {unit}"] for name, x, work, unit in measured)
+    rows = []
+    for name, found in report.cases("ceilings").items():
+        work, unit = ("bytes", "GB/s") if name == "copy" else ("flops", "GFLOP/s")
+        rows.append([name, f"{figure(found[OURS][work] / found[OURS]['seconds'] / 1e9)} {unit}"])
     return markdown(["Ceiling", "Rate"], rows)
 
 
@@ -112,10 +147,10 @@ def _steps(report):
 
 
 def _techniques(report):
-    seconds, rows = technique_times(report), []
-    for (name, now), before in zip(seconds.items(), [None, *seconds.values()], strict=False):
-        over_plain = cell(lambda now=now: times(seconds["plain"] / now))
-        rows.append([name, duration(now), over_plain, times(before / now) if before else ""])
+    found, rows = next(iter(report.cases("techniques").values()), {}), []
+    for name, now, before in zip(technique_times(report), found.values(), [None, *found.values()], strict=False):
+        over_plain = cell(_over, "plain", now, found) if before else ""
+        rows.append([name, with_spread(now), over_plain, times(ratio(now, before)) if before else ""])
     return markdown([next(iter(report.cases("techniques")), ""), "Step", "Over plain", "Over the row above"], rows)
 
 
@@ -138,18 +173,7 @@ def _wide_ops(report):
 
 
 def _losses(report):
-    lost, compared = [], []
-    for table in dict.fromkeys(entry["table"] for entry in report.tests.values() if "table" in entry):
-        for case, contenders in report.cases(table).items():
-            if OURS in contenders and (rivals := rivals_of(contenders)):
-                compared.append(ratio := speedup(contenders))
-                if ratio < 1 - TIE:
-                    winner = min(rivals, key=lambda name, found=contenders: found[name]["seconds"])
-                    lost.append((ratio, [table, case, winner, duration(contenders[OURS]["seconds"]), times(ratio)]))
-    table = markdown(["Table", "Case", "Faster", "segfast", "Ratio"], (row for _, row in sorted(lost)), 3)
-    ties = sum(1 - TIE <= ratio <= 1 + TIE for ratio in compared)
-    summary = f"segfast is slower in {len(lost)} of {len(compared)} cases, and within {TIE:.0%} either way in {ties}."
-    return f"{summary}\n\n{table}".strip() if compared else ""
+    return markdown(["Table", "Case", "Faster", "Ratio"], losses(report)[2], 3)
 
 
 def _machine(report):
@@ -160,7 +184,7 @@ def _machine(report):
             dict.fromkeys(run[name] for key, run in report.runs.items() if key in standing and name in run)
         )
 
-    facts = {name: all_of(name) for name in ("commit", "python", "torch", "triton", "transformers")}
+    facts = {name: all_of(name) for name in ("commit", "python", "torch", "triton", "timm", "transformers")}
     described = "; ".join(f"{name} {value}" for name, value in facts.items() if value)
     outcomes = Counter(entry["outcome"] for entry in report.tests.values())
     lines = [f"Threads: {report.machine['threads']}; {described}."]
@@ -186,8 +210,9 @@ RENDERERS = {
     "ceilings": _ceilings,
     "wide-ops": _wide_ops,
     **{table: partial(_with_roofline, table) for table in ("attention", "layers", "amplitude")},
-    **{table: _plainly(table) for table in ("tuned-steps", "peer-steps", "inference", "commands", "loader", "help")},
-    **{table: _plainly(table) for table in ("compiled-ops", "compiled-amplitude", "compiled-inference")},
+    **{table: partial(_with_matrix_rate, table) for table in ("inference", "peer-steps")},
+    **{table: _plainly(table) for table in ("tuned-steps", "commands", "loader", "help", "host-time")},
+    **{table: _plainly(table) for table in ("compiled-ops", "compiled-amplitude")},
     **{table: _plainly(table) for table in ("wide-amplitude", "wide-commands", "export")},
     "one-core": _plainly("one-core", **PEAK, **PLAINS_PEAK),
     "wide-training": _plainly("wide-training", **PEAK, **PLAINS_PEAK),
@@ -201,3 +226,17 @@ RENDERERS = {
         **{"With torch.onnx": _of("export_seconds", duration, "torch.onnx")},
     ),
 }
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks.tables", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(RENDERERS))
+    names = parser.parse_args().names
+    if unknown := set(names) - set(RENDERERS):
+        parser.error(f"there is no table {min(unknown)}. The tables are: {', '.join(RENDERERS)}")
+    found = tables(results.published())
+    print("\n\n".join(f"## {name}\n\n{found[name]}" for name in names or found))
+
+
+if __name__ == "__main__":
+    main()

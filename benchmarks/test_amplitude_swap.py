@@ -1,5 +1,6 @@
 """The amplitude swap in fp32, toward a stored style and toward an image for each source."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,7 @@ from benchmarks import rivals, tuned
 from benchmarks.operands import assert_near
 from benchmarks.results import OURS
 from benchmarks.sizes import DEVICE, ON_GPU, unless_rehearsing
-from benchmarks.timing import input_sets, replayed
+from benchmarks.timing import Entrant, input_sets, replayed
 from tests.support.devices import needs_kernel
 
 OPS = {OURS: sk.amplitude_swap, "plain": sk.reference.amplitude_swap, "lean FFT": rivals.amplitude_swap}
@@ -20,10 +21,16 @@ PAPERS_BETAS = (0.01, 0.09)
 OTHER_SHAPES = [(1, 3, 128, 128), (1, 3, 333, 517), (16, 3, 512, 512), (1, 3, 1052, 1914)][: unless_rehearsing(None, 1)]
 
 
-def time_swap(measure, table, shape, beta, toward, contender):
-    if ON_GPU and contender == OURS:
+def race_swap(race, table, shape, beta, toward, contenders):
+    if ON_GPU:
         needs_kernel("amplitude swap")
+    torch.compiler.reset()
+    case = f"β = {beta}, {shape[0]} of {shape[3]}×{shape[2]}, toward {toward}"
+    moved = (2 if toward == "a style" else 3) * 4 * math.prod(shape)
+    race(table, case, contenders, partial(enter, shape, beta, toward), bytes=moved, flops=0)
 
+
+def enter(shape, beta, toward, contender):
     def images(brightest):
         return brightest * (0.5 + torch.rand(shape, device=DEVICE) / 2)
 
@@ -44,30 +51,26 @@ def time_swap(measure, table, shape, beta, toward, contender):
         run = [lambda: [swap(*pair, beta) for pair in zip(*pairs, strict=True)]]
         assert_near([torch.from_numpy(np.stack(run[0]())).permute(0, 3, 1, 2)], [expected.cpu()], 0.1)
     else:
-        op = OPS.get(contender) or tuned.compiled(rivals.amplitude_swap, afresh=True, fullgraph=False)
+        op = OPS.get(contender) or tuned.compiled(rivals.amplitude_swap, fullgraph=False)
         assert_near([op(*first)], [expected], 1e-3)
         run = replayed([partial(op, *arguments()) for _ in range(input_sets(source.nbytes))])
-    case = f"β = {beta}, {shape[0]} of {shape[3]}×{shape[2]}, toward {toward}"
-    measure(table, case, contender, *run, bytes=(2 if toward == "a style" else 3) * source.nbytes, flops=0)
+    return Entrant(*run)
 
 
-@pytest.mark.parametrize("contender", OPS)
 @pytest.mark.parametrize("beta", [*PAPERS_BETAS, 0.25, 1])
 @pytest.mark.parametrize("toward", ["a style", "images"])
-def test_swap(measure, toward, beta, contender):
-    time_swap(measure, "amplitude", SHAPE, beta, toward, contender)
+def test_swap(race, toward, beta):
+    race_swap(race, "amplitude", SHAPE, beta, toward, OPS)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("contender", [OURS, "compiled lean FFT"])
 @pytest.mark.parametrize("beta", PAPERS_BETAS)
-def test_against_the_compiler(measure, beta, contender):
-    time_swap(measure, "compiled-amplitude", SHAPE, beta, "a style", contender)
+def test_against_the_compiler(race, beta):
+    race_swap(race, "compiled-amplitude", SHAPE, beta, "a style", [OURS, "compiled lean FFT"])
 
 
 @pytest.mark.wide
-@pytest.mark.parametrize("contender", [OURS, "lean FFT", "albumentations"])
 @pytest.mark.parametrize("beta", PAPERS_BETAS)
 @pytest.mark.parametrize("shape", OTHER_SHAPES, ids=str)
-def test_on_other_shapes(measure, shape, beta, contender):
-    time_swap(measure, "wide-amplitude", shape, beta, "images", contender)
+def test_on_other_shapes(race, shape, beta):
+    race_swap(race, "wide-amplitude", shape, beta, "images", [OURS, "lean FFT", "albumentations"])

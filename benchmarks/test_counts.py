@@ -8,7 +8,7 @@ from benchmarks.sizes import unless_rehearsing
 ENCODER, CROP = unless_rehearsing(("mit_b5", 512), ("mit_tiny", 64))
 
 
-@pytest.mark.parametrize(("recipe", "order"), list(counts.cases()))
-def test_count(record, recipe, order):
-    trace = counts.trace_step(recipe, order, ENCODER, CROP)  # a read on the host would raise
-    record("counts", f"{recipe}, {order}", "counted", **counts.totals(trace), host_reads=0)
+@pytest.mark.parametrize(("recipe", "order", "precision"), list(counts.cases()))
+def test_count(record, recipe, order, precision):
+    trace = counts.trace_step(recipe, order, ENCODER, CROP, precision)  # a read on the host would raise
+    record("counts", f"{recipe}, {order}, {precision}", "counted", **counts.totals(trace), host_reads=0)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+import onnxruntime
 import pytest
 import torch
 
@@ -11,7 +12,7 @@ from benchmarks import peers
 from benchmarks.operands import assert_near
 from benchmarks.results import OURS
 from benchmarks.sizes import TINY, Job, unless_rehearsing
-from benchmarks.timing import seconds_of
+from benchmarks.timing import Entrant, seconds_of
 from segfast.commands.export import FORMATS
 from tests.support import builders
 
@@ -29,17 +30,23 @@ def test_exporting(measure, tmp_path, format, encoder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("contender", [OURS, "torch.onnx"])
-def test_running(measure, tmp_path, contender):
-    weights, path, images = peers.weights(JOB), tmp_path / "model.onnx", torch.randn(1, 3, JOB.height, JOB.width)
-    if contender == OURS:
-        export = partial(builders.segfast, "export", weights, format="onnx", out=path)
-    else:
-        example, shapes = (torch.randn(2, 3, 128, 160),), [dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC)]
-        export = partial(torch.onnx.export, peers.model("transformers", JOB), example, path, dynamic_shapes=shapes)
-    export_seconds = seconds_of(export)
-    session = pytest.importorskip("onnxruntime").InferenceSession(path, providers=["CPUExecutionProvider"])
-    run = partial(session.run, None, {"images": images.numpy()})
+def test_running(race, tmp_path):
+    weights, images = peers.weights(JOB), torch.randn(1, 3, JOB.height, JOB.width)
     with torch.no_grad():
-        assert_near([torch.from_numpy(run()[0])], [segfast.load(weights)(images)], 1e-3)
-    measure("onnxruntime", JOB, contender, run, export_seconds=export_seconds)
+        expected = segfast.load(weights)(images)
+
+    def enter(contender):
+        path = tmp_path / f"{contender}.onnx"
+        if contender == OURS:
+            export = partial(builders.segfast, "export", weights, format="onnx", out=path)
+        else:
+            example, shapes = (torch.randn(2, 3, 128, 160),), [dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC)]
+            export = partial(torch.onnx.export, peers.model("transformers", JOB), example, path, dynamic_shapes=shapes)
+        export_seconds, options = seconds_of(export), onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        run = partial(session.run, None, {"images": images.numpy()})
+        assert_near([torch.from_numpy(run()[0])], [expected], 1e-3)
+        return Entrant(run, figures={"export_seconds": export_seconds})
+
+    race("onnxruntime", JOB, [OURS, "torch.onnx"], enter)

@@ -1,6 +1,5 @@
-"""A SegFormer's forward pass, from 8-bit images on the device to logits. The peers' weights are cast once."""
+"""A forward pass, from 8-bit images on the device to logits. The peers' weights are cast once."""
 
-from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -10,64 +9,62 @@ import segfast
 from benchmarks import peers, tuned
 from benchmarks.operands import assert_near
 from benchmarks.results import OURS
-from benchmarks.sizes import DEVICE, FUSED, ON_GPU, TINY, Job, unless_rehearsing, variations
-from benchmarks.timing import replayed
+from benchmarks.sizes import DEVICE, FUSED, ON_GPU, RESNET, TINY_JOBS, VIT, Job, sized, variations
+from benchmarks.timing import Entrant, replayed
 from segfast.graphs import FIRST_PATIENCE
 from segfast.inference.network import Network
 from segfast.inference.views import Views
 from segfast.runtime import DTYPES, Runtime, for_inference
 
-JOB = unless_rehearsing(Job("mit_b2", 1, 512, 1024), TINY)
+JOBS = sized(
+    [Job("mit_b2", 1, 512, 1024), Job(VIT, 1, 518, 518), Job(VIT, 8, 518, 518), Job(RESNET, 1, 512, 1024)],
+    [
+        *(Job(VIT, 1, *size) for size in ((196, 252), (392, 518))),
+        *(Job(name, 1, *size) for name in (RESNET, "mit_b0", "mit_b2") for size in ((192, 256), (512, 768))),
+    ],
+    TINY_JOBS,
+)
 DEFAULT_PRECISION = for_inference("auto").precision
 PRECISIONS = list(dict.fromkeys([DEFAULT_PRECISION, FUSED.precision]))
 
 
 @torch.no_grad()
-def time_forward(measure, table, job, precision, contender):
-    ours = segfast.load(peers.weights(job)).to(DEVICE)
+def race_forward(race, table, job, precision, compiled=False):
+    """On a GPU, a compiled model is also replayed from a graph."""
+    torch.compiler.reset()
     images = torch.randint(256, (job.batch, job.height, job.width, 3), dtype=torch.uint8, device=DEVICE)
-    normalise, planes = ours.normalise, images.permute(0, 3, 1, 2)
-    expected = segfast.load(peers.weights(job), fused=False).to(DEVICE)(normalise(planes[:1, :, :128, :128]))
+    plain, dtype = segfast.load(peers.weights(job), fused=False).to(DEVICE), DTYPES[precision]
+    normalise, expected = plain.normalise, plain(plain.normalise(images[:1].permute(0, 3, 1, 2)))
 
-    if contender == OURS:
-        network = Network(ours, Runtime(DEVICE, precision), Views())
+    def enter(contender):
+        if contender == OURS:
+            network = Network(segfast.load(peers.weights(job)), Runtime(DEVICE, precision), Views())
+            forward = partial(network.logits, {"image": images})
+            for _ in range(FIRST_PATIENCE * ON_GPU):  # after which it has its graph
+                forward()
+        else:
+            model = peers.model(contender, job).to(DEVICE, dtype)
 
-        def forward(images):
-            return network.logits({"image": images})
-    else:
-        del ours
-        model = peers.model(contender.removeprefix("compiled "), job).to(DEVICE, DTYPES[precision])
+            def forward():
+                return model(normalise(images.permute(0, 3, 1, 2)).to(dtype))
 
-        def forward(images):
-            return model(normalise(images.permute(0, 3, 1, 2)).to(DTYPES[precision]))
+        if is_compiled := "compiled" in contender:
+            peers.compile_in_place(model)
+        with tuned.freezing():
+            assert_near([forward()[:1]], [expected], 1e-3 if precision == "fp32" and not ON_GPU else 0.05)
+            return Entrant(*replayed([forward]), tuned.freezing) if is_compiled else Entrant(forward)
 
-    assert_near([forward(images[:1, :128, :128])], [expected], 1e-3 if precision == "fp32" and not ON_GPU else 0.05)
-    run = [partial(forward, images)]
-    if "compiled" in contender:
-        model = tuned.compiled(model, afresh=True, fullgraph=False)
-        forward(images)
-        run = replayed(run)
-    for _ in range(FIRST_PATIENCE * ON_GPU):  # after which segfast has its graph
-        forward(images)
-    measure(table, f"{job}, {precision}", contender, *run)
+    race(table, f"{job}, {precision}", [OURS, *peers.names(job, compiled)], enter, **peers.work(job))
 
 
-@pytest.mark.parametrize("contender", [OURS, *peers.NAMES])
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["eager", "compiled"])
 @pytest.mark.parametrize("precision", PRECISIONS)
-def test_forward(measure, precision, contender):
-    time_forward(measure, "inference", JOB, precision, contender)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("contender", [OURS, "compiled transformers"])
-def test_against_the_compiler(measure, contender):
-    """On a GPU, the compiled model is also replayed from a graph."""
-    job = JOB if ON_GPU else replace(JOB, encoder="mit_b0")
-    time_forward(measure, "compiled-inference", job, DEFAULT_PRECISION, contender)
+@pytest.mark.parametrize("job", JOBS, ids=str)
+def test_forward(race, job, precision, compiled):
+    race_forward(race, "inference", job, precision, compiled)
 
 
 @pytest.mark.wide
-@pytest.mark.parametrize("contender", [OURS, *peers.NAMES])
 @pytest.mark.parametrize("job", variations(Job("mit_b0", 1, 256, 256), batches=(4, 16)), ids=str)
-def test_on_other_jobs(measure, job, contender):
-    time_forward(measure, "wide-inference", job, DEFAULT_PRECISION, contender)
+def test_on_other_jobs(race, job):
+    race_forward(race, "wide-inference", job, DEFAULT_PRECISION)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from dataclasses import replace
 
 import cv2
@@ -11,6 +12,7 @@ from torch.utils.data import DataLoader
 
 from benchmarks.results import OURS
 from benchmarks.sizes import unless_rehearsing
+from benchmarks.timing import Entrant
 from segfast.data.config import SamplingConfig
 from segfast.data.layouts import open_dataset
 from segfast.data.layouts.benchmarks import CITYSCAPES_IDS
@@ -23,6 +25,7 @@ from segfast.training.styles import STYLE_SCALES
 from tests.support.builders import write
 
 FRAMES, CORES, CROP, BATCH = unless_rehearsing(16, 2), 2, 512, 2
+CONTENDERS = (OURS, "--cache off")
 STREET_IDS = np.array([list(CITYSCAPES_IDS).index(index) for index in (0, 1, 2, 8, 10, 13, 11)], np.uint8)
 assert len(STREET_IDS) == len(PAINTS)
 
@@ -70,34 +73,38 @@ def one_thread(worker):
     cv2.setNumThreads(0)
 
 
-@pytest.mark.parametrize("contender", [OURS, "--cache off"])
 @pytest.mark.parametrize("make_crops", [memcdt_crops, scaled_rgbd_crops])
-def test_crops(measure, tmp_path, cityscapes, make_crops, contender):
-    """Through worker processes, as in training."""
-    crops = make_crops(cityscapes, tmp_path if contender == OURS else None)
-    steps = unless_rehearsing(100 if contender == OURS else 8, 2)
-    loader = DataLoader(
-        Batches(crops, {}, BATCH, seed=0),
-        None,
-        sampler=range(steps),
-        num_workers=CORES,
-        worker_init_fn=one_thread,
-        persistent_workers=True,
-    )
-    case = f"one of {make_crops.__name__.replace('_', ' ')}"
-    measure("loader", case, contender, lambda: sum(1 for _ in loader), calls=steps * BATCH * len(crops))
+def test_crops(race, tmp_path, cityscapes, make_crops):
+    """Through worker processes, as in training, and so by the wall clock."""
+
+    def enter(contender):
+        crops = make_crops(cityscapes, tmp_path if contender == OURS else None)
+        steps = unless_rehearsing(100 if contender == OURS else 8, 2)
+        loader = DataLoader(
+            Batches(crops, {}, BATCH, seed=0),
+            None,
+            sampler=range(steps),
+            num_workers=CORES,
+            worker_init_fn=one_thread,
+            persistent_workers=True,
+        )
+        return Entrant(lambda: sum(1 for _ in loader), steps * BATCH * len(crops), clock=time.perf_counter)
+
+    race("loader", f"one of {make_crops.__name__.replace('_', ' ')}", CONTENDERS, enter)
 
 
-@pytest.mark.parametrize("contender", [OURS, "--cache off"])
 @pytest.mark.parametrize("start", ["first", "second"])
-def test_start(measure, tmp_path, cityscapes, start, contender):
+def test_start(race, tmp_path, cityscapes, start):
     """The check of every file before step one. At a first start it also builds the cache."""
-    cache = tmp_path / "cache"
-    request = Request("train", labels=True, depth=True, cache=cache if contender == OURS else None)
 
-    def run():
-        if start == "first":
-            shutil.rmtree(cache, ignore_errors=True)
-        survey(open_dataset(cityscapes, request), keep_pixels=True)
+    def enter(contender):
+        cache = tmp_path / "cache" if contender == OURS else None
 
-    measure("loader", f"{start} start, one RGB-D frame", contender, run, calls=FRAMES)
+        def run():
+            if cache and start == "first":
+                shutil.rmtree(cache, ignore_errors=True)
+            survey(open_dataset(cityscapes, Request("train", labels=True, depth=True, cache=cache)), keep_pixels=True)
+
+        return Entrant(run, FRAMES, clock=time.perf_counter)
+
+    race("loader", f"{start} start, one RGB-D frame", CONTENDERS, enter)

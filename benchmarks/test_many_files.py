@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 
 from benchmarks.folders import write_folder
-from benchmarks.results import OURS
 from benchmarks.sizes import Job, unless_rehearsing
+from benchmarks.timing import seconds_of, watch_memory
 from tests.support.builders import segfast, train
 
 COUNTS = unless_rehearsing((10, 1000, 25_000), [10])
@@ -39,9 +39,10 @@ def dataset(request, tmp_path_factory):
 
 @pytest.mark.wide
 @pytest.mark.parametrize("command", ["building the cache", "from the cache", "evaluate", "predict"])
-def test_command(measure, tmp_path, model, dataset, command):
+def test_command(record, tmp_path, model, dataset, command):
     count, data = dataset
     ((name, run),) = (each for each in commands(data, model, tmp_path).items() if command in each[0])
     if command == "from the cache" and not (data / ".cache").exists():
         commands(data, model, tmp_path)["train for a step, building the cache"]()
-    measure("many-files", f"{name}, {count:,} frames", OURS, run, once=True, frames=count)
+    peak = watch_memory()
+    record("many-files", f"{name}, {count:,} frames", seconds=seconds_of(run), frames=count, **peak())

@@ -1,23 +1,18 @@
 """Whole training steps, from a batch on the host to updated weights."""
 
-import time
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from unittest import mock
 
 import pytest
 import torch
-from torch.nn.functional import cross_entropy, interpolate
 
-import segfast
 import segfast_kernels as sk
-from benchmarks import peers, tuned
-from benchmarks.recipes import METHODS, SELF_TRAINING, method_and_batch
+from benchmarks import rivals, tuned
+from benchmarks.recipes import METHODS, RIVALS, SELF_TRAINING, method_and_batch
 from benchmarks.results import OURS
-from benchmarks.sizes import DEVICE, FUSED, ON_GPU, TINY, Job, sized, unless_rehearsing
-from segfast.methods.samples import sample_batch
-from segfast.methods.supervised import Supervised
+from benchmarks.sizes import DEVICE, FUSED, ON_GPU, REHEARSING, TINY, Job, sized, unless_rehearsing
+from benchmarks.timing import Entrant
 from segfast.models.heads import Head
 from segfast.models.segmenter import Segmenter
 from segfast.runtime import Runtime
@@ -27,6 +22,7 @@ from segfast_kernels import backends
 
 JOB = sized(Job(), Job("mit_b0", 2, 256, 256), replace(TINY, encoder="mit_tiny"))
 HEADLINE_JOB = sized(JOB, Job("mit_b5", 2, 256, 256), JOB)
+RECIPES = sorted(METHODS, key="memcdt".__ne__)
 STEP, LR = 500, 6e-5
 OPTIMISER = OptimiserConfig(2 * STEP, LR, warm_up=STEP // 5)
 TOLERANCE = 0.05
@@ -51,19 +47,14 @@ class Way:
 
 
 PLAIN = Way(fused=False, graph=False, fold=False)
+TUNED = replace(PLAIN, model=tuned.OnRivals, graph=ON_GPU, compiles=True)
 WAYS = {
     OURS: Way(),
     f"{OURS}, lean": Way(lean=True),
     "plain": replace(PLAIN, precision="fp32"),
     "plain, equal precision": PLAIN,
-    "tuned PyTorch": replace(PLAIN, model=tuned.OnRivals, graph=ON_GPU, compiles=True),
 }
-IN_FP32 = {
-    OURS: Way(),
-    "plain": PLAIN,
-    "tuned, eager": replace(PLAIN, model=tuned.OnRivals),
-    "tuned PyTorch": WAYS["tuned PyTorch"],
-}
+ON_ONE_CORE = {OURS: Way(), "plain": PLAIN, "tuned, eager": replace(TUNED, compiles=False), "tuned, compiled": TUNED}
 
 
 def techniques():
@@ -85,99 +76,75 @@ def pinned(batch):
     return {name: value.pin_memory() if ON_GPU else value for name, value in batch.items()}
 
 
-def time_step(measure, agree, table, recipe, job, contender, way, once=False):
+def enter(agree, table, recipe, job, way):
     method, batch = method_and_batch(recipe, job.encoder, job.height, way.fused, model=way.model, device=DEVICE)
     method.lean, batch = way.lean, pinned(batch)
     for head in (module for module in method.modules() if isinstance(module, Head)):
         head.fold = way.fold
     stepper = Stepper(method, Runtime(DEVICE, way.precision), OPTIMISER)
-    stepper.captures &= way.graph
-    with (
-        mock.patch.dict(backends.withheld, dict.fromkeys(way.withheld, "it is the next technique")),
-        tuned.tuning(stepper, job) if way.compiles else nullcontext(),
-    ):
+    stepper.captures = way.graph
+    inside = nullcontext
+    if way.model is tuned.OnRivals:
+        inside = tuned.tune(stepper, job) if way.compiles else partial(rivals.attending, "quickest")
+    elif way.withheld:
+        inside = partial(backends.withholding, dict.fromkeys(way.withheld, "it is the next technique"))
+    with inside():
         loss, gradient = stepper(STEP, batch)["loss"].item(), stepper.optimiser.gradients.values.norm().item()
-        case = f"{recipe}, {job.encoder}, crop {job.height}"
-        measure(table, case, contender, partial(stepper, STEP, batch), once=once, loss=loss, gradient_norm=gradient)
     stepper.check_finite(STEP)
     assert (stepper.graph is not None) == way.graph
-    agree((table, case, "loss"), loss, TOLERANCE)
+    agree((table, recipe, job, "loss"), loss, TOLERANCE)
     # A random teacher's classes are near ties, which rounding decides. fp16's first gradients overflow by design.
     if recipe != "misfit-adapt" and way.precision != "fp16":
-        agree((table, case, "gradient"), gradient, 2 * TOLERANCE)
+        agree((table, recipe, job, "gradient"), gradient, 2 * TOLERANCE)
+    return Entrant(partial(stepper, STEP, batch), inside=inside, figures={"loss": loss, "gradient_norm": gradient})
 
 
-@pytest.mark.parametrize(
-    ("recipe", "contender"),
-    [
-        (recipe, contender)
-        for recipe in sorted(METHODS, key="memcdt".__ne__)
-        for contender in WAYS
-        if "tuned" not in contender and (recipe in SELF_TRAINING or "lean" not in contender)
-    ],
-)
-def test_step(measure, agree, recipe, contender):
-    time_step(measure, agree, "steps", recipe, JOB, contender, WAYS[contender])
+@pytest.fixture
+def race_steps(race, agree):
+    def time(table, recipe, job, ways):
+        case = f"{recipe}, {job.encoder}, crop {job.height}"
+        race(table, case, ways, lambda name: enter(agree, table, recipe, job, ways[name]))
+
+    return time
 
 
-@pytest.mark.parametrize("contender", techniques())
-def test_technique(measure, agree, contender):
-    time_step(measure, agree, "techniques", "memcdt", HEADLINE_JOB, contender, techniques()[contender])
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_step(race_steps, recipe):
+    ways = {name: way for name, way in WAYS.items() if recipe in SELF_TRAINING or not way.lean}
+    race_steps("steps", recipe, JOB, ways)
+
+
+@pytest.mark.parametrize("recipe", RIVALS)
+def test_other_recipe(race_steps, recipe):
+    race_steps("steps", recipe, JOB, {name: WAYS[name] for name in (OURS, "plain")})
+
+
+@pytest.mark.parametrize("names", [[name] for name in techniques()] if ON_GPU else [list(techniques())], ids=", ".join)
+def test_technique(race_steps, names):
+    """A GPU has no room for a dozen graphs at once, so there they follow each other."""
+    race_steps("techniques", "memcdt", HEADLINE_JOB, {name: techniques()[name] for name in names})
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("contender", [OURS, "tuned PyTorch"])
-@pytest.mark.parametrize("recipe", sized(sorted(METHODS, key="memcdt".__ne__), ["memcdt"], METHODS))
-def test_against_the_compiler(measure, agree, recipe, contender):
-    time_step(measure, agree, "tuned-steps", recipe, JOB, contender, WAYS[contender])
+@pytest.mark.skipif(not (ON_GPU or REHEARSING), reason="a CPU's is test_on_one_core")
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_against_the_compiler(race_steps, recipe):
+    race_steps("tuned-steps", recipe, JOB, {OURS: Way(), "tuned, compiled": TUNED})
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(ON_GPU, reason="for a CPU")
-@pytest.mark.benchmark(timer=time.process_time)
 @pytest.mark.parametrize(
-    ("encoder", "recipe", "contender"),
+    ("encoder", "recipe"),
     [
-        (encoder, recipe, contender)
+        (encoder, recipe)
         for encoder in unless_rehearsing(["mit_b0", "mit_b2", "mit_b5"], ["mit_tiny"])
-        for recipe in METHODS
-        for contender in IN_FP32
+        for recipe in RECIPES
         if encoder != "mit_b5" or recipe in SELF_TRAINING
     ],
 )
-def test_on_one_core(measure, agree, request, encoder, recipe, contender):
-    """In fp32, and by the process's own CPU time, which other work on the machine hardly moves."""
+def test_on_one_core(race_steps, request, encoder, recipe):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(1)
-    job, way = replace(JOB, encoder=encoder), replace(IN_FP32[contender], precision="fp32")
-    time_step(measure, agree, "one-core", recipe, job, contender, way, once=encoder != JOB.encoder)
-
-
-@pytest.mark.wide
-@pytest.mark.parametrize("contender", [OURS, *peers.NAMES])
-@pytest.mark.parametrize("encoder", sized(["mit_b0", "mit_b2", "mit_b5"], ["mit_b0", "mit_b2"], ["mit_b0"]))
-def test_against_peers(measure, agree, encoder, contender):
-    """Supervised SegFormer. The peers run under autocast with fused AdamW, and are spared the augmentation."""
-    job = replace(JOB, encoder=encoder, batch=4)
-    method = Supervised(segfast.load(peers.weights(job)))
-    batch = sample_batch(method, job.batch, job.height)
-    batch = pinned({name: value for name, value in batch.items() if not name.startswith("target")})
-    if contender == OURS:
-        step = partial(Stepper(method, FUSED, OPTIMISER), STEP, batch)
-    else:
-        model, normalise = peers.model(contender, job).to(DEVICE).train(), method.student.normalise.to(DEVICE)
-        optimiser = torch.optim.AdamW(model.parameters(), LR, fused=True)
-
-        def step():
-            images, labels = (batch[f"source_{name}"].to(DEVICE, non_blocking=True) for name in ("image", "label"))
-            with FUSED.autocast():
-                logits = model(normalise(images))
-            loss = cross_entropy(interpolate(logits.float(), labels.shape[1:], mode="bilinear"), labels.long())
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            return {"loss": loss}
-
-    loss = step()["loss"].item()
-    measure("peer-steps", job, contender, step)
-    agree(job, loss, TOLERANCE)
+    in_fp32 = {name: replace(way, precision="fp32") for name, way in ON_ONE_CORE.items()}
+    race_steps("one-core", recipe, replace(JOB, encoder=encoder), in_fp32)

@@ -14,7 +14,7 @@ from benchmarks.folders import write_folder
 from benchmarks.recipes import METHODS, method_and_batch
 from benchmarks.results import OURS
 from benchmarks.sizes import DEVICE, FUSED, ON_GPU, TINY, Job, sized, unless_rehearsing, variations
-from benchmarks.timing import seconds_of
+from benchmarks.timing import seconds_of, watch_memory
 from segfast.models.weights import storage
 from segfast.training import execution
 from segfast.training.checkpoints import Saver
@@ -93,9 +93,10 @@ def test_start(record, agree, tmp_path, fresh_caches, contender):
 def test_train_command(record, agree, tmp_path, recipe, job, contender):
     """A step's time is the trainer's own `step_seconds`, which includes waiting for data."""
     steps = sized(8, 2 if job.batch * job.height**2 > 2**18 else 6, 2)
+    peak = watch_memory()
     segfast(*arguments(tmp_path, recipe, job, steps, contender == OURS, HEAD))
     seconds, first = warm_step(tmp_path)
-    record("wide-training", f"{recipe}, {job}", contender, seconds=seconds, first_step_seconds=first["step_seconds"])
+    record("wide-training", f"{recipe}, {job}", contender, seconds=seconds, **peak())
     agree((recipe, job), first["loss"], 0.05)
 
 
@@ -107,6 +108,6 @@ def test_saving(record, tmp_path, encoder):
     folder.metrics.touch()
     saver = Saver(Stepper(method, FUSED, OptimiserConfig()), folder, saved=0)
     for step in range(1, 2 + ON_GPU):  # a GPU's first save also pins its memory
-        pause, writing = seconds_of(partial(saver.save, step)), seconds_of(saver.wait)
+        pause, writing = (seconds_of(f, clock=time.perf_counter) for f in (partial(saver.save, step), saver.wait))
     saver.finish()
     record("saving", encoder, seconds=pause + writing, pause_seconds=pause, file_bytes=folder.checkpoint.stat().st_size)

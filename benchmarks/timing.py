@@ -4,8 +4,12 @@ import ctypes
 import gc
 import math
 import re
+import resource
+import statistics
 import time
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -15,6 +19,7 @@ from segfast import graphs
 
 ROTATED_BYTES = 2**28  # five times an H100's L2 cache
 REPLAYS = 4  # to one wait, whose own cost is then lost among them
+LEAST_TURN = 0.005  # seconds. A quicker call is repeated, or it would only ever find its rivals in the caches
 
 
 def input_sets(bytes_each):
@@ -39,16 +44,57 @@ def replayed(calls):
     return run, REPLAYS * len(calls)
 
 
-def finish(function):
-    function()
+def now():
+    """On one CPU thread, the processor time of this process and its finished children, which a busy machine spares."""
+    if ON_GPU or torch.get_num_threads() > 1:
+        return time.perf_counter()
+    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def seconds_of(function, repeats=1, clock=now):
+    start = clock()
+    for _ in range(repeats):
+        function()
     if ON_GPU:
         torch.cuda.synchronize()
+    return (clock() - start) / repeats
 
 
-def seconds_of(function):
-    start = time.perf_counter()
-    finish(function)
-    return time.perf_counter() - start
+@dataclass(frozen=True)
+class Entrant:
+    """A contender, ready to be timed."""
+
+    run: Callable
+    calls: float = 1  # that one run makes
+    inside: Callable = nullcontext  # gives a context that it needs, which is not timed
+    clock: Callable = now
+    figures: dict = field(default_factory=dict)
+
+
+class Turns:
+    """Contenders alternate, so that whatever else the machine is doing falls on all alike."""
+
+    def __init__(self, entrants):
+        self.entrants, self.repeats = entrants, dict.fromkeys(entrants, 1)
+        self.seconds = {name: [] for name in entrants}
+
+    def take(self, *names):
+        for name in names:
+            with (entrant := self.entrants[name]).inside():
+                self.seconds[name].append(seconds_of(entrant.run, self.repeats[name], entrant.clock))
+
+    def warm_up(self):
+        """A round that does not count. Returns how long a turn will take on average."""
+        self.take(*self.entrants)
+        first = {name: max(seconds.pop(), 1e-6) for name, seconds in self.seconds.items()}
+        self.repeats = {name: math.ceil(LEAST_TURN / seconds) for name, seconds in first.items()}
+        return statistics.mean(self.repeats[name] * seconds for name, seconds in first.items())
+
+    def summary(self, name):
+        """The median of a call, and its spread: the quartiles, which of three rounds are the least and the most."""
+        seconds = [each / self.entrants[name].calls for each in self.seconds[name]]
+        found = {"seconds": statistics.median(seconds), "rounds": len(seconds)}
+        return found | ({"spread": statistics.quantiles(seconds)[::2]} if len(seconds) > 2 else {})
 
 
 def watch_memory():

@@ -6,7 +6,7 @@ segfast, it may round fp32 convolutions to TF32.
 
 import tempfile
 from collections import deque
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -14,6 +14,7 @@ from unittest import mock
 import torch
 import torch._dynamo.config
 import torch._functorch.config
+import torch._inductor.config
 from filelock import FileLock
 
 from benchmarks import rivals
@@ -32,36 +33,44 @@ class OnRivals(Segmenter):
     ops = rivals
 
 
-def compiled(function, afresh=False, fullgraph=True):
+def compiled(function, fullgraph=True):
     """With `fullgraph`, what cannot be compiled is an error. A rehearsal on a CPU traces, and generates no code."""
-    if afresh:
-        torch.compiler.reset()
     backend = "aot_eager" if REHEARSING and not ON_GPU else "inductor"
     return torch.compile(function, dynamic=False, fullgraph=fullgraph, backend=backend)
 
 
-@contextmanager
-def tuning(stepper, job):
-    """Each block is compiled alone, so that a stage's blocks share their code. All 52 at once take too long."""
+def freezing():
+    """Inside, what is compiled without gradients folds and packs its weights."""
+    return torch._inductor.config.patch(freezing=True)
+
+
+def tune(stepper, job):
+    """Returns what gives the context that the stepper then runs in.
+
+    Each block is compiled alone, so that a stage's blocks share their code. All 52 at once take too long.
+    """
     torch.compiler.reset()
-    stepper.captures = ON_GPU
     run_block = compiled(Block.forward)
     for module in stepper.method.modules():
         if isinstance(module, Block):
             module.forward, module.index = partial(_as_any_block, run_block, module, module.index), 0
         elif isinstance(module, Head):
             module.forward = compiled(module.forward)
-    with ExitStack() as stack:
-        for context in (
-            rivals.attending(best_attention(job)),
-            mock.patch.multiple(rivals, **{name: compiled(getattr(rivals, name)) for name in LOSS_OPS}),
+    attention, losses = best_attention(job), {name: compiled(getattr(rivals, name)) for name in LOSS_OPS}
+
+    @contextmanager
+    def tuning():
+        with (
+            rivals.attending(attention),
+            mock.patch.multiple(rivals, **losses),
             torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=True),
             mock.patch.object(Runtime, "arithmetic", nullcontext),
             torch._dynamo.config.patch(recompile_limit=128),
             torch._functorch.config.patch(donated_buffer=False),  # the authors go back through one graph twice
         ):
-            stack.enter_context(context)
-        yield
+            yield
+
+    return tuning
 
 
 def best_attention(job):

@@ -17,11 +17,6 @@ class Runtime:
     device: torch.device
     precision: str = "fp32"
 
-    def autocast(self) -> torch.autocast:
-        half = self.precision != "fp32"
-        # Cached casts would outlive a backward pass, and cannot be captured in a graph.
-        return torch.autocast(self.device.type, DTYPES[self.precision] if half else None, half, cache_enabled=False)
-
     @contextmanager
     def arithmetic(self) -> Iterator[None]:
         """Makes fp32 true. From sm_80 on, PyTorch would round a convolution's operands to TF32's 10 bits."""

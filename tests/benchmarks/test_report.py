@@ -16,8 +16,7 @@ import os, signal, time, pytest
 
 def timed(record_property, case):
     figures = {"table": "toy", "case": case, "contender": "segfast", "seconds": float(os.environ["TOY_SECONDS"])}
-    for name, value in figures.items():
-        record_property(name, value)
+    record_property("measurements", [figures])
 
 def test_early(record_property): timed(record_property, "early")
 def test_wrong(record_property): timed(record_property, "wrong"); assert 1 == 2
@@ -98,8 +97,14 @@ def sweep(path, rehearsal):
         ("batch_norm", "within the noise", 9.9, "passed"),
     ]
     tests = {
-        f"{kernel}-{name}": {"run": "one", "outcome": outcome, "table": "tiles", "case": kernel, "contender": name}
-        | {"seconds": seconds, "architecture": "sm_1", "tile": {"BLOCK": seconds}}
+        f"{kernel}-{name}": {
+            "run": "one",
+            "outcome": outcome,
+            "measurements": [
+                {"table": "tiles", "case": kernel, "contender": name}
+                | {"seconds": seconds, "architecture": "sm_1", "tile": {"BLOCK": seconds}}
+            ],
+        }
         for kernel, name, seconds, outcome in candidates
     }
     results.write(results.Report({"rehearsal": rehearsal}, {}, {}, tests), path)

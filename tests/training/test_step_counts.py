@@ -8,6 +8,7 @@ from torch.profiler import profile
 
 from benchmarks.counts import totals, trace_step
 from benchmarks.recipes import method_and_batch
+from benchmarks.summaries import BUDGETS
 from segfast.methods.samples import sample_batch
 from segfast.models.config import ENCODERS
 from segfast.runtime import Runtime
@@ -40,12 +41,10 @@ def test_every_step_is_the_same_launches_with_the_same_python_numbers(name, lean
         assert operator not in left_to_pytorch
 
 
-def test_the_papers_step_stays_within_its_budget():
-    one_batch = totals(trace_step("memcdt", "one-batch"))
-    assert one_batch["launches"] <= 4000
-    assert one_batch["gigabytes_touched"] <= 64
-    assert one_batch["peak_gigabytes"] <= 9.8
-    assert totals(trace_step("memcdt", "lean"))["peak_gigabytes"] <= 4.9
+@pytest.mark.parametrize("order", BUDGETS)
+def test_the_papers_step_stays_within_its_budget(order):
+    counted = totals(trace_step("memcdt", order))
+    assert {name: counted[name] for name, most in BUDGETS[order].items() if counted[name] > most} == {}
 
 
 @pytest.mark.parametrize(

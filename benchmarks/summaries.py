@@ -1,0 +1,123 @@
+"""What the README and docs/performance.md show of the measured tables."""
+
+import re
+import statistics
+
+from benchmarks import results
+from benchmarks.results import OURS, rivals_of, speedup
+from benchmarks.tables import NOT_MEASURED, cell, figure, losses, markdown, share_of_matrix_rate, times, with_spread
+
+ATTENTION_OPS = ("attention", "key_swap_attention", "self_cross_attention", "cross_domain_attention")
+WORST_LOSSES = 3
+# Of a MemCDT step on MiT-B5. tests/training/test_step_counts.py fails above them.
+BUDGETS = {
+    "one-batch": {"launches": 4000, "gigabytes_touched": 64, "peak_gigabytes": 9.8},
+    "lean": {"peak_gigabytes": 4.9},
+}
+SMP = "segmentation-models-pytorch"
+# What is timed, against what, the tables, and a pattern of their cases.
+HEADLINES = [
+    ("DINOv2-S forward pass", "timm, transformers", "inference", "dinov2"),
+    ("DINOv2-S training step", "timm, transformers", "peer-steps", "dinov2"),
+    ("ResNet-18 forward pass and step", SMP, "inference peer-steps", "resnet18"),
+    ("SegFormer forward pass and step", f"transformers, {SMP}", "inference peer-steps", "mit_"),
+    ("`evaluate` and `predict`", "a loop on timm or transformers", "commands", ""),
+    ("DAFormer and MemCDT steps", "PyTorch at equal precision", "one-core tuned-steps", "daformer|memcdt"),
+    ("Key-swap attention", "PyTorch's SDPA or two products", "attention", "key_swap"),
+    ("Self-plus-cross attention", "PyTorch's SDPA or two products", "attention", "self_cross"),
+    ("Amplitude swap, β = 0.01 and 0.09", "PyTorch's FFT", "amplitude wide-amplitude", r"β = 0\.0[19],"),
+]
+
+
+def tables(reports=None):
+    reports = sorted(results.published() if reports is None else reports, key=lambda each: not each.machine["gpu"])
+    cpus = [report for report in reports if not report.machine["gpu"]]
+    of_a_cpu = {"dinov2": _dinov2, "one-core": _one_core, "budgets": _budgets}
+    found = {name: next(filter(None, map(render, cpus)), "") for name, render in of_a_cpu.items()}
+    found |= {"headlines": _headlines(reports), "losses": "\n".join(map(_losses, reports))}
+    return {name: text or f"{NOT_MEASURED}." for name, text in found.items()} | {"machines": _machines(reports)}
+
+
+def selected(report, tables, pattern):
+    """The contenders of each matching case."""
+    cases = (each for table in tables.split() for each in report.cases(table).items())
+    return [found for case, found in cases if re.search(pattern, case) and OURS in found and rivals_of(found)]
+
+
+def span(speeds):
+    if not speeds:
+        return ""
+    least, most = times(min(speeds)), times(max(speeds))
+    return least if least == most else f"{least} to {most}"
+
+
+def _compiled(contenders):
+    return [name for name in contenders if "compiled" in name]
+
+
+def _headline(report, tables, pattern):
+    """The middle case, or the lower of two, and the range. Each case is against its own fastest rival."""
+    if not (cases := selected(report, tables, pattern)):
+        return NOT_MEASURED
+    speeds, compiled = list(map(speedup, cases)), sum(map(bool, map(_compiled, cases)))
+    middle = times(statistics.median_low(speeds))
+    text = middle if span(speeds) == middle else f"{middle} ({span(speeds)})"
+    return text + f", with the compiler in {compiled} of {len(cases)} cases" * bool(compiled)
+
+
+def _headlines(reports):
+    rows = ([name, rivals, *(_headline(each, *cases) for each in reports)] for name, rivals, *cases in HEADLINES)
+    header = ["Speed of", "Over the fastest of", *(_hardware(report) for report in reports)]
+    return markdown(header, rows, len(header)) if reports else ""
+
+
+def _hardware(report):
+    threads = report.machine["threads"]
+    return report.machine["hardware"] + f", {threads} thread{'s' * (threads > 1)}" * (not report.machine["gpu"])
+
+
+def _machines(reports):
+    lines = ["**Nothing has run on a GPU,** so every timing here is a CPU's."]
+    lines *= not any(report.machine["gpu"] for report in reports)
+    return "\n".join(lines + [f"One machine is {_hardware(x)}, with torch {x.machine['torch']}." for x in reports])
+
+
+def _dinov2(report):
+    rows = []
+    for table, what in (("inference", "Forward"), ("peer-steps", "Step"), ("commands", "")):
+        for found in selected(report, table, "dinov2" if what else "dinov2.*fp32"):
+            case, compiled = found[OURS]["case"], _compiled(found)
+            eager = [name for name in rivals_of(found) if name not in compiled]
+            name = re.sub(r",? ?dinov2_s|, \d+ classes", "", case).lstrip(", ")
+            speeds = (times(speedup(found, *names)) if names else NOT_MEASURED for names in (eager, compiled))
+            share = cell(share_of_matrix_rate, report, case, found[OURS])
+            rows.append([f"{what}, {name}".lstrip(", "), with_spread(found[OURS]), *speeds, share])
+    return markdown(["Case", "segfast", "Over eager peers", "Over compiled peers", "Of the matrix rate"], rows)
+
+
+def _one_core(report):
+    cases = {tuple(case.split(", ")[:2]): found for case, found in report.cases("one-core").items()}
+    recipes, encoders = (dict.fromkeys(key[index] for key in cases) for index in (0, 1))
+
+    def both(*key):
+        plain, tuned = (times(speedup(cases[key], *rivals)) for rivals in (["plain"], []))
+        return f"**{tuned}**{'†' * bool(_compiled(cases[key]))} ({plain})"
+
+    rows = ([f"`{x}`", *(cell(both, x, each, otherwise=NOT_MEASURED) for each in encoders)] for x in recipes)
+    return markdown(["Recipe", *(f"`{each}`" for each in encoders)], rows)
+
+
+def _budgets(report):
+    names, rows = {"launches": "Launches", "gigabytes_touched": "GB touched", "peak_gigabytes": "Peak GB"}, []
+    for found in (x["counted"] for case, x in report.cases("counts").items() if case.startswith("memcdt")):
+        _, order, precision = found["case"].split(", ")
+        budgets = {name: f" (budget {most:,})" for name, most in BUDGETS.get(order, {}).items()}
+        rows.append([f"{order}, {precision}", *(figure(found[name]) + budgets.get(name, "") for name in names)])
+    return markdown(["Order", *names.values()], rows)
+
+
+def _losses(report):
+    raced, ties, rows = losses(report)
+    worst = "; ".join(f"{case}, at {speed} against {rival}" for _, case, rival, speed in rows[:WORST_LOSSES])
+    tally = f"wins {raced - ties - len(rows)} of {raced} cases, ties {ties} and loses {len(rows)}"
+    return f"On {report.machine['hardware']}, segfast {tally}." + f" The worst are: {worst}." * bool(rows)
