@@ -41,9 +41,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     predictor = Predictor.load(arguments.model, **given)
     outputs = Outputs(arguments.out, not arguments.no_overlays, SERVERS.get(arguments.submission), arguments.confidence)
-    request = Request(
-        "test" if outputs.server else "val", depth=predictor.model.config.takes_depth, depth_unit=depth_unit
-    )
+    depth = predictor.model.config.takes_depth
+    request = Request("test" if outputs.server else "val", depth=depth, every_video=not depth, depth_unit=depth_unit)
     datasets = [open_input(each, request, arguments.split) for each in arguments.inputs]
 
     count = outputs.write(predictor, datasets)

@@ -17,6 +17,7 @@ class Request:
     reading: Reading = Reading()  # of the images, as far as it is decided
     # The rest is for a user's own folder. The benchmarks settle all of it themselves.
     every_split: bool = False
+    every_video: bool = False  # or else only those of a folder that has no images
     classes: Classes | None = None  # of --classes
     assumed_classes: Classes | None = None  # the model's or the source's, for a folder that lists none
     depth_unit: str | None = None

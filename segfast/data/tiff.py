@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image
-from tifffile import PHOTOMETRIC, TiffFile, TiffPage
+from tifffile import PHOTOMETRIC, TiffFile, TiffFileError, TiffPage
 
 from .bands import MAX_VALUES, Array
 from .images import MAX_PIXELS, Header, decoding, opened, pillow_bands, upright
@@ -38,7 +38,7 @@ def _pages(path: Path) -> Iterator[Iterator[TiffPage]]:
             with TiffFile(path) as file:
                 further = (page.aspage() for page in islice(file.pages, 1, None))
                 yield chain([file.pages.first], (page for page in further if not (page.is_reduced or page.is_mask)))
-        except (LookupError, RuntimeError, TypeError, ArithmeticError, struct.error) as error:
+        except (TiffFileError, LookupError, RuntimeError, TypeError, ArithmeticError, struct.error) as error:
             raise OSError("it is damaged") from error
 
 

@@ -145,9 +145,18 @@ class _Cursor(threading.local):
 _cursor = _Cursor()
 
 
+def opencv_name(path: Path) -> str:
+    """Absolute, so that FFmpeg takes no part of it for a protocol."""
+    try:
+        return str(path.absolute()).encode().decode()
+    except UnicodeEncodeError:  # OpenCV would crash
+        raise SegfastError(
+            f"The name {str(path)!a} is not valid Unicode, which a video's must be. Rename it."
+        ) from None
+
+
 def _capture(path: Path, *properties: int) -> cv2.VideoCapture:
-    # As bytes, since OpenCV crashes on a name that is not valid Unicode.
-    capture = cv2.VideoCapture(os.fsencode(path.absolute()), cv2.CAP_FFMPEG, properties)  # type: ignore[call-overload]
+    capture = cv2.VideoCapture(opencv_name(path), cv2.CAP_FFMPEG, properties)
     if not capture.isOpened():
         raise _unreadable(path)
     if capture.get(cv2.CAP_PROP_FRAME_WIDTH) * capture.get(cv2.CAP_PROP_FRAME_HEIGHT) > MAX_PIXELS:

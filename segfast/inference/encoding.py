@@ -1,6 +1,5 @@
 """Masks and overlays as files. OpenCV encodes them, because it releases the GIL while it does."""
 
-import os
 from collections.abc import Iterable
 from contextlib import suppress
 from io import BytesIO
@@ -12,13 +11,14 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from ..data.dataset import Array
-from ..data.video import Video
+from ..data.video import Video, opencv_name
 from ..errors import SegfastError
 
 SOFTWARE = "segfast"  # marks a file as a prediction, which a later one may replace
 PNG_HEADER_BYTES = 33  # the signature and the IHDR chunk
 JPEG_HEADER_BYTES = 20  # the start marker and the JFIF segment
 MAX_JPEG_SIDE = 65_500
+MIN_VIDEO_SIDE = 16  # one of the codec's blocks
 # On masks, run lengths give files as small as a full search does, in less time.
 _PNG_OPTIONS = (cv2.IMWRITE_PNG_COMPRESSION, 1, cv2.IMWRITE_PNG_STRATEGY, cv2.IMWRITE_PNG_STRATEGY_RLE)
 
@@ -45,7 +45,10 @@ def jpeg(rgb: Array) -> bytes:
 
 def video_frame(rgb: Array) -> Array:
     """As `write_mp4` takes it: BGR, with its last row and column repeated to the even sides that the codec needs."""
-    bgr, (below, right) = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), (side % 2 for side in rgb.shape[:2])
+    bgr, (below, right) = (
+        cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR),
+        (max(side % 2, MIN_VIDEO_SIDE - side) for side in rgb.shape[:2]),
+    )
     return cv2.copyMakeBorder(bgr, 0, below, 0, right, cv2.BORDER_REPLICATE) if below or right else bgr
 
 
@@ -54,7 +57,7 @@ def write_mp4(path: Path, frames: Iterable[Array], rate: float) -> int:
     first, count = next(frames := iter(frames)), 0
     # The codec keeps its clock in 16 bits, and aborts the process if it gets under a pixel a second.
     codec, rate = cv2.VideoWriter.fourcc(*"mp4v"), float(f"{max(rate, 1):.4g}")
-    writer = cv2.VideoWriter(os.fsencode(path), cv2.CAP_FFMPEG, codec, rate, first.shape[1::-1])  # type: ignore[call-overload]
+    writer = cv2.VideoWriter(opencv_name(path), cv2.CAP_FFMPEG, codec, rate, first.shape[1::-1])
     if not writer.isOpened():
         raise SegfastError(f"OpenCV cannot write a video like {path.name}. Pass --no-overlays.")
     try:

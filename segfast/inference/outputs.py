@@ -98,7 +98,7 @@ class Outputs:
             messages.print(note)
         if count < video.packets:
             messages.print(
-                f"Only {count:,} of the {video.packets:,} frames in {video.path} play: it is cut or damaged."
+                f"Only {count:,} of the {video.packets:,} frames in {video.path} play: it is trimmed or damaged."
             )
         return count
 

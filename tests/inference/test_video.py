@@ -10,7 +10,10 @@ from hypothesis import strategies as st
 import segfast as library
 from segfast import Predictor, SegfastError
 from segfast.data import video
+from segfast.data.layouts import open_dataset
+from segfast.data.request import Request
 from segfast.data.sampling import Crops
+from segfast.data.survey import survey
 from segfast.data.video import Video, VideoFrame
 from segfast.inference import encoding, pictures, threads
 from tests.support.builders import own_folder, scene, segfast, small, tiny_model, trainer_for, write
@@ -128,6 +131,20 @@ def test_a_video_as_the_target_gives_the_crops_of_its_frames(tmp_path, monkeypat
         batches.append(Crops(data.targets[0].dataset, "target", 32).batch(0, 0, 8))
     torch.testing.assert_close(*batches, rtol=0, atol=0)
     assert "Using 4 of the 7 frames" in capsys.readouterr().err
+
+
+def test_a_folders_videos_are_a_target_only_where_it_has_no_images(tmp_path):
+    for name in ("a.mkv", "b.mkv"):
+        write_video(tmp_path / name, FRAMES[:2])
+    assert len(survey(open_dataset(tmp_path, Request("train"))).dataset) == 4
+    photograph = write(tmp_path / "a.png", FRAMES[0])  # as a phone's live photograph has
+    dataset = survey(open_dataset(tmp_path, Request("train"))).dataset
+    assert [frame.image for frame in dataset.frames] == [photograph] and "b.mkv" in dataset.notes[0]
+
+
+def test_a_name_that_would_crash_opencv_is_refused(tmp_path):
+    with pytest.raises(SegfastError, match="not valid Unicode"):
+        Video.open(tmp_path / "\udcff.mp4")
 
 
 def test_the_other_commands_take_a_video(tmp_path, capsys, model):

@@ -61,6 +61,6 @@ def _benchmark(root: Path, request: Request) -> Dataset | None:
 
 
 def _layout(root: Path, request: Request) -> Layout:
-    contents = Contents(root, request.labels)
+    contents = Contents(root, request.labels, request.every_video)
     layouts = (layout(contents, request) for layout in LAYOUTS)
     return next((layout for layout in layouts if layout.is_recognised()), Folder(contents, request))

@@ -59,9 +59,9 @@ def key(name: str) -> str:
 
 
 class Contents:
-    def __init__(self, root: Path, labels: bool) -> None:
+    def __init__(self, root: Path, labels: bool, every_video: bool) -> None:
         """`labels` says whether they are wanted. If not, those that lie among the photographs are named in a note."""
-        self.root, self._wants_labels = root, labels
+        self.root = root
         self.photographs: list[Frame] = []
         self.masks: dict[str, list[File]] = defaultdict(list)  # by the name of their folder
         self.depths: list[File] = []
@@ -77,6 +77,10 @@ class Contents:
         if len(files) > MAX_FILES:
             raise SegfastError(f"{root} holds more than the limit of {MAX_FILES:,} files. Name a folder inside it.")
         pictures = [file for parts, path in files if (file := self._sort(parts, path))]
+        stills = [file for file in pictures if file.suffix not in VIDEO_SUFFIXES]
+        if (labels or (stills and not every_video)) and len(stills) < len(pictures):
+            videos, pictures = some(file.path for file in pictures if file.suffix in VIDEO_SUFFIXES), stills
+            self.notes.append(f"Passed over, as videos are only used as datasets of their own: {videos}.")
         self._keep_photographs(pictures)
         if not labels:
             among = [BESIDE] if self.image_folder else list(self.masks)
@@ -121,7 +125,7 @@ class Contents:
             self.masks[kind].append(file)
         elif kind or _DERIVED_STEM.search(stem):
             self._not_photographs.append(path)
-        elif file.suffix in IMAGE_SUFFIXES or (file.suffix in VIDEO_SUFFIXES and not self._wants_labels):
+        elif file.suffix in IMAGE_SUFFIXES or file.suffix in VIDEO_SUFFIXES:
             return file
         else:
             self._others.append(file)
