@@ -6,6 +6,8 @@ from pathlib import Path
 
 # Beside what starts with a dot: archives from macOS, Synology's thumbnails, and the top folders of disks.
 HIDDEN = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+# A folder with these is a training run's, and its plots and panels are no part of a dataset around it.
+RUN_FILES = {(False, "run.json"), (False, "frames.json")}
 
 
 def visible_entries(folder: Path) -> list[tuple[bool, str]]:
@@ -18,7 +20,8 @@ def visible_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     """Every such file below a folder. `above` are the real paths of the folders that lead to it."""
     if not folder.is_dir() or (real := folder.resolve()) in above:  # the latter is a link back up
         return
-    for is_folder, name in visible_entries(folder):
+    entries = visible_entries(folder)
+    for is_folder, name in () if RUN_FILES.issubset(entries) else entries:
         if is_folder:
             yield from visible_files(folder / name, (*above, real))
         else:

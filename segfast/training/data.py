@@ -18,8 +18,10 @@ from ..data.cache.store import cache_folder
 from ..data.class_lists import read_classes
 from ..data.config import DataConfig, SamplingConfig
 from ..data.dataset import Dataset
+from ..data.excerpts import file_of
 from ..data.faults import some
 from ..data.layouts import scan_dataset
+from ..data.listing import subfolder
 from ..data.matching import matched
 from ..data.rare_classes import RareClasses
 from ..data.request import Request
@@ -111,6 +113,8 @@ def open_data(
     val = next((examine(replace(each, reading=reading)) for each in scan("val", classes)), None)
     accept(*in_sources, *in_targets, val)
     assert classes is not None
+    for survey in filter(None, (*in_sources, *in_targets, val)) if "out" in options.given else ():
+        _check_apart(survey.dataset, options.given["out"])
 
     data = TrainingData(tuple(in_sources), tuple(in_targets), val, classes, reading, {})
     data = _as_recorded(data, options, recorded, trained_before)
@@ -139,6 +143,17 @@ def request_for(config: DataConfig, role: str, depth: bool, assumed_classes: Cla
 
 def _with_range(dataset: Dataset, recorded: Range | None) -> Dataset:
     return replace(dataset, reading=dataset.reading.otherwise(Reading(value_range=recorded)))
+
+
+def _check_apart(dataset: Dataset, out: Path) -> None:
+    """A run may have a folder of its own in a dataset, or lie beside images/. Elsewhere its plots would be frames."""
+    root = dataset.root
+    if not out.is_relative_to(root) or (out == root and subfolder(root, "images").is_dir()):
+        return
+    if any(file_of(frame.image).is_relative_to(out) for frame in dataset.frames):
+        raise SegfastError(
+            f"{out} holds images of the dataset, so the run's files would join them. Choose another --out."
+        )
 
 
 def _agreed_classes(sources: Sequence[Dataset]) -> Classes | None:

@@ -61,6 +61,20 @@ def test_a_users_file_is_never_overwritten(tmp_path, command, recipe, name):
     }
 
 
+@pytest.mark.parametrize("out", ["target/images/runs/first", "source", "source/run"])
+def test_a_run_inside_its_dataset_is_no_part_of_it(tmp_path, data, out):
+    options = data | {"target": data["target"] / "images", "steps": 1, "out": tmp_path / out}
+    frames = (train(**options) / "frames.json").read_bytes()
+    assert (train(**options) / "frames.json").read_bytes() == frames
+
+
+@pytest.mark.parametrize("out", ["target/images", "source/images"])
+def test_a_run_is_never_written_among_its_frames(tmp_path, data, out):
+    with pytest.raises(SystemExit, match="holds images of the dataset"):
+        train(**data | {"target": data["target"] / "images"}, out=tmp_path / out)
+    assert len(list((tmp_path / out).iterdir())) == 4
+
+
 def test_other_files_may_share_the_folder(tmp_path, data):
     (tmp_path / "run" / "tensorboard").mkdir(parents=True)
     (tmp_path / "run" / "notes.txt").write_text("mine")
