@@ -5,6 +5,7 @@ python -m benchmarks.layouts [readers | growth]
 Times are of the CPU, so that other work on the machine matters little. Contenders alternate.
 """
 
+import gc
 import json
 import os
 import statistics
@@ -179,6 +180,7 @@ def growth():
 
 
 if __name__ == "__main__":
+    gc.freeze()  # or one collection in some case would walk every imported module
     for part in (readers, growth):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

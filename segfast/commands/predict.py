@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--split",
         choices=("train", "val", "test"),
-        help="Read this split of a dataset that has them. (default: val, or test for a submission)",
+        help="Read only this split. (default: all of your own; a benchmark's val, or test to submit)",
     )
     add_options(parser, declared(Views, DeviceConfig))
     add_options(parser, OPTIONS, "depth_unit")

@@ -44,6 +44,7 @@ EXPORTS = {
             (OWN, "{split}/images/{index}.jpg", "{split}/masks/{index}.png"),
             (OWN, "Images/{valid}/{index}.jpg", "Masks/{valid}/{index}_mask.png"),
             (OWN, "images/{split}/a_{index}.jpg", "labels/{split}/a_{index}_L.png"),
+            (OWN, "images/{split}/day/left/{index}.jpg", "labels/{split}/day/left/{index}.png"),
             (OWN, "{split}/{index}.png", "{split}/{index}-gt.png"),
         )
     },
@@ -115,6 +116,13 @@ def test_a_test_split_is_scored_where_there_is_no_val_split_and_checked_without_
     assert (dataset.split, len(dataset)) == ("test", 2)
 
 
+@pytest.mark.parametrize("build", [exports.labelme, exports.voc, exports.roboflow])
+def test_the_folder_above_an_export_is_refused(tmp_path, build):
+    build(tmp_path / "unpacked")
+    with pytest.raises(SegfastError, match=r"holds one.*unpacked\."):
+        open_dataset(tmp_path, LABELLED)
+
+
 def test_one_folder_called_train_is_no_split(tmp_path):
     for index, name in enumerate(("bus", "train")):
         photograph(tmp_path / name / "a.jpg", index)
@@ -144,6 +152,7 @@ def test_a_mask_for_each_class_is_not_taken_for_the_label(tmp_path):
     [
         ("{}.jpg", "ann_dir/{}.png"),
         ("images/{}.jpg", "images/{}_mask.png"),
+        ("images/mask/{}.jpg", "images/gt/{}.png"),
         ("{}.jpg", "{}_mask.jpg"),
         ("ulm_{}_leftImg8bit.png", "ulm_{}_gtFine_color.png"),
         ("ulm_{}_leftImg8bit.png", "ulm_{}_gtFine_instanceIds.png"),

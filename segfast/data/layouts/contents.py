@@ -42,7 +42,7 @@ _PICTURES = frozenset(IMAGE_SUFFIXES + UNREADABLE_SUFFIXES)
 _SIDECARS = frozenset((".txt", ".csv", ".xml", ".md", ".yaml", ".yml", ".ini", ".db"))
 # Pictures of labels that tools write beside a dataset, and the benchmarks' files once they are copied into one folder.
 _DERIVED_FOLDER = re.compile(r".*visualization|segmentation(object.*|.*npy)|overlays|confidence")
-_DERIVED_STEM = re.compile(r"(_gt(Fine|Coarse)?_(color|\w+Ids|labelColor|invGray)|_disparity|^label_viz)$")
+_DERIVED_STEM = re.compile(r"(_gt(Fine|Coarse)?_(color|\w+Ids|labelColor|invGray)|_\d{6}_\d{6}_disparity|^label_viz)$")
 MASK_ENDING = re.compile(r"[-_. ](masks?|labels?|gt|seg|segmentation|ann|annotation)$", re.IGNORECASE)
 _DEPTH_ENDING = re.compile(r"[-_. ]depth$", re.IGNORECASE)
 
@@ -76,7 +76,7 @@ class Contents:
         files = list(islice(self._walk(root), MAX_FILES + 1))
         if len(files) > MAX_FILES:
             raise SegfastError(f"{root} holds more than the limit of {MAX_FILES:,} files. Name a folder inside it.")
-        pictures = [file for parts, path in files if (file := self._sort(parts, path))]
+        pictures = [file for found in files if (file := self._sort(*found))]
         stills = [file for file in pictures if file.suffix not in VIDEO_SUFFIXES]
         if (labels or (stills and not every_video)) and len(stills) < len(pictures):
             videos, pictures = some(file.path for file in pictures if file.suffix in VIDEO_SUFFIXES), stills
@@ -91,8 +91,8 @@ class Contents:
     def label_folder(self) -> str | None:
         return next((name for name in (*LABEL_FOLDERS, BESIDE) if self.masks.get(name)), None)
 
-    def _walk(self, base: Path, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Path]]:
-        """Each file, with its path in parts, less the folder of images. Splits may lie above that folder or below."""
+    def _walk(self, base: Path, above: tuple[str, ...] = ()) -> Iterator[tuple[str, str, Path]]:
+        """Each file, behind what `_kind_of` says of its folders. Splits may lie above the folder of images or below."""
         entries = visible_entries(base)
         folders = {name.lower() for is_folder, name in entries if is_folder}
         wanted = IMAGE_FOLDERS if folders.intersection((*LABEL_FOLDERS, DEPTH_FOLDER)) else IMAGE_FOLDERS[:1]
@@ -102,18 +102,18 @@ class Contents:
             path, lower = base / name, name.lower()
             if not is_folder:
                 if not images or lower.endswith(".json"):
-                    yield (*above, name), path
+                    yield "", _joined(above), path
             elif not (images or above) and split_named(name):
                 yield from self._walk(path, (name,))
             elif not images or lower in (images, DEPTH_FOLDER, *LABEL_FOLDERS):
-                start, depth = above if lower == images else (*above, name), len(path.parts)
-                files = visible_files(path, (self.root.resolve(), base.resolve()))
-                yield from (((*start, *file.parts[depth:]), file) for file in files)
+                for file in visible_files(path, (self.root.resolve(), base.resolve())):
+                    below = file.parts[len(path.parts) : -1]  # images/mask/ may well hold photographs of masks
+                    kind, folder = ("", _joined(above + below)) if lower == images else _kind_of((*above, name, *below))
+                    yield kind, folder, file
 
-    def _sort(self, parts: tuple[str, ...], path: Path) -> File | None:
+    def _sort(self, kind: str, folder: str, path: Path) -> File | None:
         """Returns what may be a photograph."""
-        kind, folder = _kind_of(parts[:-1])
-        stem, suffix = os.path.splitext(parts[-1])  # noqa: PTH122  (several times as quick)
+        stem, suffix = os.path.splitext(path.name)  # noqa: PTH122  (several times as quick)
         file = File(folder + stem, path, suffix.lower())
         if file.suffix == ".json":
             self.documents.append(file)
@@ -162,10 +162,12 @@ class Contents:
 
     def _check_holds_no_dataset(self, frames: list[Frame]) -> None:
         """Its datasets would be read as one, with those that are for scoring."""
-        folders = {frame.name.rpartition("/")[0] for frame in frames}
+        folders = {frame.name.rpartition("/")[0] for frame in frames if not self.image_folder}
+        has_labels = self.documents or any(self.masks.values())
         for inner in sorted({self.root / above for name in folders for above in Path(name).parents[:-1]}):
             names = {name.lower() for is_folder, name in visible_entries(inner) if is_folder}
-            if names.intersection(IMAGE_FOLDERS) and names.intersection((*LABEL_FOLDERS, DEPTH_FOLDER)):
+            has_parts = names.intersection(IMAGE_FOLDERS) and names.intersection((*LABEL_FOLDERS, DEPTH_FOLDER))
+            if has_parts or (has_labels and len(set(map(split_named, names)) - {""}) > 1):
                 raise SegfastError(
                     f"{self.root} is no dataset, but holds one. Name that folder instead, such as {inner}."
                 )
@@ -188,5 +190,9 @@ def _kind_of(folders: tuple[str, ...]) -> tuple[str, str]:
     """The first of the folders that says what its files are, in lower case, and the path through the others."""
     for place, name in enumerate(map(str.lower, folders)):
         if name in (*LABEL_FOLDERS, DEPTH_FOLDER) or _DERIVED_FOLDER.fullmatch(name):
-            return name, "".join(f"{folder}/" for folder in folders[:place] + folders[place + 1 :])
-    return "", "".join(f"{folder}/" for folder in folders)
+            return name, _joined(folders[:place] + folders[place + 1 :])
+    return "", _joined(folders)
+
+
+def _joined(folders: tuple[str, ...]) -> str:
+    return "/".join((*folders, ""))

@@ -111,6 +111,7 @@ class Layout(ABC):
         if not files:
             folder = subfolder(self.root, DEPTH_FOLDER if part == "depth" else "labels")
             text = f"{self.root} has no {part} files. Add one for each image to {folder}, as {formats}."
+            text += " For a labelling tool's export, name its top folder." * (part == "label")
             self.faults.append(Fault(f"no {part}", text))
             return {}
         found = self.by_name([file for file in files if file.suffix in suffixes])
