@@ -191,6 +191,8 @@ MANY_BANDS = {  # each writes (H, W, 6) uint8
     "fourth band": lambda folder, six: write(folder / "a.png", six[..., :4]),
     "6 bands": lambda folder, six: write_tiff(folder / "a.tif", six, compression="lzw"),
     "has 6 bands": lambda folder, six: write_tiff(folder / "a.tif", six, planarconfig="separate", photometric="rgb"),
+    "tif has 6 bands": lambda folder, six: tifffile.imwrite(folder / "a.tif", six),
+    "tif has several pages": lambda folder, six: tifffile.imwrite(folder / "a.tif", np.moveaxis(six, 2, 0)),
     "several pages": lambda folder, six: write_pages(folder / "a.tif", np.moveaxis(six, 2, 0)),
     "has several pages": lambda folder, six: write_pages(folder / "a.gif", np.split(six, 2, 2)),
 }
