@@ -140,9 +140,9 @@ def test_voc_without_lists_has_its_own_classes_and_passes_over_unlabelled_images
 
 
 def test_a_mask_for_each_class_is_not_taken_for_the_label(tmp_path):
-    photograph(tmp_path / "images/a.jpg", 0)
-    for name in ("cat", "dog"):
-        write(tmp_path / f"masks/a_{name}.png", scene(0)[1])
+    for name in ("a_cat", "a_dog", "b_cat"):
+        photograph(tmp_path / f"images/{name[0]}.jpg", 0)
+        write(tmp_path / f"masks/{name}.png", scene(0)[1])
     with pytest.raises(SegfastError, match=r"a\.jpg has no label file"):
         open_dataset(tmp_path, LABELLED)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ...classes import Classes
 from ...errors import SegfastError
 from ..dataset import Frame
+from ..excerpts import file_of
 from ..label_readers import LabelReader, choose_reader
 from ..labels import LABEL_SUFFIXES
 from ..matching import overridden
@@ -28,9 +29,8 @@ class Folder(Layout):
 
     def with_masks(self, frames: list[Frame]) -> list[Frame]:
         found = self.partners("label", frames, self.masks(), LABEL_SUFFIXES)
-        if found and not (
-            self.contents.image_folder or any(key(each.name) in found for each in self.contents.photographs)
-        ):
+        is_paired = any(key(frame.name) in found for frame in self.contents.photographs)
+        if found and not (is_paired or self.contents.image_folder):
             raise SegfastError(f"{self.root} has labels but no images/. Move the images to {self.root / 'images'}.")
         return [replace(frame, label=found.get(key(frame.name))) for frame in frames]
 
@@ -40,8 +40,8 @@ class Folder(Layout):
             classes = overridden(own[0], classes, own[1]) if classes else own[0]
         if self.request.classes or not own:
             self.class_origin = "The classes are those of --classes." if classes else "No file lists the classes."
-        paths = [frame.label for frame in frames if frame.label]
-        return choose_reader(paths, classes or assumed or self.usual_classes, assumed)  # type: ignore[arg-type]
+        paths = [file_of(frame.label) for frame in frames if frame.label]
+        return choose_reader(paths, classes or assumed or self.usual_classes, assumed)
 
     def masks(self) -> list[File]:
         """Named as their images are. One ending, such as `_mask`, is taken off them all: the one that pairs most."""
@@ -49,12 +49,10 @@ class Folder(Layout):
         files = [] if folder is None else self.contents.masks[folder]
         names = {key(frame.name) for frame in self.contents.photographs}
         endings = Counter(ending for file in files if (ending := _ending(key(file.name), names)) is not None)
-        ranks = {each: (count, not each, bool(MASK_ENDING.fullmatch(each))) for each, count in endings.items()}
-        highest = max(ranks.values(), default=None)
-        best = [each for each, rank in ranks.items() if rank == highest]
-        if len(best) != 1 or not best[0]:  # a tie is no guide: `_cat` and `_dog` are a mask for each class
-            return files
-        return [file._replace(name=key(file.name).removesuffix(best[0])) for file in files]
+        if len(endings) > 1:  # `_cat` and `_dog` are a mask for each class, and neither is the label
+            endings = Counter({each: endings[each] for each in endings if not each or MASK_ENDING.fullmatch(each)})
+        best = max(sorted(endings), key=endings.__getitem__, default="")
+        return [file._replace(name=key(file.name).removesuffix(best)) for file in files] if best else files
 
 
 def _ending(name: str, images: set[str]) -> str | None:
