@@ -12,6 +12,7 @@ from segfast.exporting import daformer, formats
 from segfast.models.weights import storage
 from tests.support.builders import segfast
 from tests.support.checkpoints import model_on, small_model
+from tests.support.marks import long_for
 
 
 def stored(folder, model=None):
@@ -76,7 +77,7 @@ def test_only_a_mit_at_its_own_scale_is_a_segformer(tmp_path, format):
         assert_refused(tmp_path, reason, stored(tmp_path, model), format=format, out=tmp_path / "out")
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", long_for(FORMATS, "onnx"))
 def test_a_full_disk_is_one_line_and_leaves_nothing(tmp_path, format):
     model, limits = stored(tmp_path, quick_model(format)), resource.getrlimit(resource.RLIMIT_FSIZE)
     write = import_module(f"segfast.exporting.{format}").write

@@ -12,9 +12,9 @@ from segfast.exporting.formats import export
 from segfast.exporting.onnx import runner
 from segfast.reading import Reading
 from tests.support.checkpoints import model_on, small_model
-from tests.support.marks import long_for
 from tests.support.processes import ROOT
 
+pytestmark = pytest.mark.long
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -40,7 +40,7 @@ def export_of(tmp_path_factory):
     return exported
 
 
-@pytest.fixture(params=long_for(MODELS, "daformer", "vit-cross", "timm-mmseg"))
+@pytest.fixture(params=MODELS)
 def exported(request, export_of):
     return export_of(request.param)
 

@@ -182,6 +182,7 @@ def test_opcheck(kernel_device, variant):
         assert set(torch.library.opcheck(operator, constants).values()) == {"SUCCESS"}
 
 
+@pytest.mark.long
 @every_variant
 @pytest.mark.parametrize("kernels", [True, False])
 def test_compiles_to_one_graph(monkeypatch, variant, kernels):

@@ -181,7 +181,8 @@ def test_without_kernels_the_ops_are_as_accurate_as_plain(name, dtype):
     assert "segfast" not in seen.namespaces
 
 
-@pytest.mark.parametrize("name", long_for(CALLS, "upsampled_cross_entropy", "upsampled_entropy"))
+@pytest.mark.long
+@pytest.mark.parametrize("name", CALLS)
 @settings(max_examples=6)
 @given(batch=st.integers(2, 3), height=st.integers(1, 6), columns=st.integers(2, 11), width=st.integers(3, 20))
 def test_any_shape(kernel_device, name, batch, height, columns, width):

@@ -66,7 +66,7 @@ def assert_matches_oracle(metrics, student, tolerance):
     assert not ours
 
 
-@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize("fused", [True, pytest.param(False, marks=pytest.mark.long)])
 def test_memcdt_in_float64(take_step, fused):
     assert_matches_oracle(*take_step(cross_domain.memcdt(), fused, torch.float64), tolerance=1e-7)
 

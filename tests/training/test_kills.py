@@ -28,7 +28,7 @@ KILLS = {
 PRECISIONS = {"supervised": "fp16", "daformer": "bf16"}
 
 
-@pytest.mark.parametrize("name", long_for(KILLS, *KILLS.keys() - {"memcdt", "misfit"}))
+@pytest.mark.parametrize("name", long_for(KILLS, *KILLS.keys() - {"memcdt"}))
 def test_sigkill_at_seeded_moments_changes_nothing(tmp_path, command, train_apart, name):
     schedule = {"steps": 10, "save_every": 2, "val_every": 5, "picture_every": 5}
     options = command(name, **schedule, deterministic=True, precision=PRECISIONS.get(name, "fp32"))

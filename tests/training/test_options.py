@@ -89,7 +89,7 @@ def test_several_sources_are_all_trained_on_and_must_agree(tmp_path, capsys, dat
     assert "4 + 2 source images and 4 + 2 target images" in capsys.readouterr().err
     assert_same_weights(library.fit(config=run / "settings.yaml", out=tmp_path / "again").folder, run)
     (few / "classes.txt").write_text("ground\nsky\ncat")
-    with pytest.raises(SystemExit, match="different classes: 'box' against 'cat'"):
+    with pytest.raises(SystemExit, match="different classes: only the latter has 'cat'"):
         train(**several, out=tmp_path / "other")
 
 

@@ -58,6 +58,7 @@ def test_fused_is_plain_in_float64(name, lean):
     torch.testing.assert_close(fused, plain, atol=1e-10, rtol=1e-9)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["memcdt", "mic", "key-swap"])
 def test_fused_is_plain_through_the_kernels(kernel_device, name):
     fused, plain = (outcome(name, fused, torch.float32, kernel_device, size=1) for fused in (True, False))

@@ -65,6 +65,7 @@ def test_a_rank_with_no_thing_pixels(tmp_path, data, train_together):
     assert_in_step(tmp_path, "memcdt")
 
 
+@pytest.mark.long
 def test_a_dead_rank_and_a_signal_to_one_rank_change_nothing(tmp_path, command, train_together):
     options, out = command("misfit", steps=6, save_every=2), tmp_path / "broken"
     train_together(**options, out=tmp_path / "whole")
@@ -94,7 +95,7 @@ def test_one_ranks_non_finite_loss_stops_both(tmp_path, command, train_together)
 def test_a_refusal_reaches_every_rank(tmp_path, command, train_together):
     out = train(**command("supervised", out=tmp_path / "run"))
     for changed, message in (({}, "a run with 1 process, not 2"), ({"seed": 4}, "Rank 1 has --seed 4, not 0")):
-        codes, printed = train_together(changed=changed, **command("supervised", out=out))
+        codes, printed = train_together(changed=changed, **command("supervised", out=out, cache="off"))
         assert codes == (1, 1)
         assert all(message in each and each.count("\n") == 1 for each in printed)
 

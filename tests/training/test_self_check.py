@@ -74,6 +74,7 @@ def test_a_pass_is_silent_changes_no_bit_and_is_remembered_for_its_job(tmp_path,
     assert len(looks) == 3
 
 
+@pytest.mark.long
 def test_a_wrong_kernel_is_replaced_with_one_line_and_stays_so_on_resume(run, monkeypatch):
     with monkeypatch.context() as patch:
         spoil_batch_norm(patch)
