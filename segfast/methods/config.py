@@ -9,15 +9,39 @@ from ..options import Config, count, flag, name_or_path, number, option, share, 
 confidence = partial(
     option,
     share,
-    "Trust a pseudo-label when the teacher's probability for it passes this threshold. (default: 0.968; 0.9 in MISFIT)",
+    "Trust a pseudo-label when the teacher's probability for it passes this threshold. "
+    "(default: 0.968; 0.9 in adapt and MISFIT)",
 )
 teacher_rate = partial(
     option,
     share,
     "At each update, the teacher moves this share of the way to the student. (default: 0.001, or 40/--steps if "
-    "that is more; 0.01 in MISFIT)",
+    "that is more; 0.02 in adapt; 0.01 in MISFIT)",
 )
 target_weight = partial(option, weight, "Multiply the loss on the target's pseudo-labels by this weight.")
+jitter = partial(
+    option, number(float, 0, 0.5), "Set the strength of the colour jitter on the target crops that the student sees."
+)
+mask_ratio = partial(
+    option,
+    share,
+    "Mask this share of the target crop that the student sees. With 0, memcdt and mic have no masked branch. "
+    "(default: 0.4 in adapt; 0.7 in mic; 0 in memcdt)",
+)
+mask_cell = partial(
+    option, count, "The mask is made of squares with a side of this many pixels. (default: 32; 28/--scale in adapt)"
+)
+
+
+@dataclass(frozen=True)
+class AdaptConfig(Config):
+    confidence: float = confidence(0.9)
+    teacher_rate: float = teacher_rate(0.02)
+    target_weight: float = target_weight(1.0)
+    jitter: float = jitter(0.2)
+    mask_ratio: float = mask_ratio(0.4)
+    mask_cell: int = mask_cell(28)
+    dice_weight: float = option(weight, "Multiply the Dice loss on the source's labels by this weight.", 1.0)
 
 
 @dataclass(frozen=True)
@@ -56,9 +80,7 @@ class DaformerConfig(Config):
         0.75,
     )
     mix_share: float = option(share, "ClassMix pastes this share of a source crop's classes onto the target crop.", 0.5)
-    jitter: float = option(
-        number(float, 0, 0.5), "Set the strength of the colour jitter on the target crops that the student sees.", 0.2
-    )
+    jitter: float = jitter(0.2)
     jitter_probability: float = option(share, "Apply the colour jitter to each crop with this probability.", 0.8)
     blur_probability: float = option(share, "After the jitter, blur each crop with this probability.", 0.5)
     distort_source: bool = option(
@@ -75,13 +97,8 @@ class CrossConfig(Config):
 
 @dataclass(frozen=True)
 class MaskingConfig(Config):
-    mask_ratio: float = option(
-        share,
-        "MIC's masked branch hides this share of the target crop. With 0 there is no such branch. (default: 0.7 in "
-        "mic; 0 in memcdt)",
-        0.7,
-    )
-    mask_cell: int = option(count, "MIC's mask is made of squares with a side of this many pixels.", 32)
+    mask_ratio: float = mask_ratio(0.7)
+    mask_cell: int = mask_cell(32)
     masked_weight: float = option(weight, "Multiply the loss of the masked branch by this weight.", 1.0)
 
 

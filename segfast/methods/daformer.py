@@ -56,7 +56,7 @@ class Daformer(Method):
         pasted = mixing.class_mix_mask(labels, batch["class_mix"], self.config.mix_share)
 
         def teach() -> dict[str, Labels]:
-            pseudo = self.target_labels(batch)
+            pseudo = self.weighted_pseudo_labels(batch, self.config.confidence)
             assert pseudo.weight is not None
             classes, weight = torch.where(pasted, labels, pseudo.classes), torch.where(pasted, 1, pseudo.weight)
             return {"target": Labels(classes, weight, pseudo.metrics)} | ({"masked": pseudo} if self.masking else {})
@@ -78,13 +78,6 @@ class Daformer(Method):
         pixels = self.pixels(batch["target_image"])
         seen = {"unmixed": pixels, "pseudo-labels": self.pseudo_labels(pixels, batch["target_inside"])[0]}
         return super().pictures(batch) | seen
-
-    def target_labels(self, batch: Tensors) -> Labels:
-        """The teacher's, on the clean crop. They all weigh the batch's share of confident pixels."""
-        inside = batch["target_inside"]
-        classes, confidence = self.pseudo_labels(self.pixels(batch["target_image"]), inside)
-        share = ((confidence >= self.config.confidence) & inside).sum().to(confidence.dtype) / inside.sum()
-        return Labels(classes, share * (inside & batch["target_trusted_rows"][:, :, None]), {"confident_share": share})
 
     def source_pixels(self, batch: Tensors) -> Tensor:
         """The papers count on ImageNet's weights to see past a change of light. Random ones need the distortion."""

@@ -1,8 +1,23 @@
-"""The feature distance. The losses on logits are ops of segfast_kernels."""
+"""The feature distance and the Dice loss. The losses on upsampled logits are ops of segfast_kernels."""
 
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
+
+from ..classes import IGNORE
+
+
+def dice(logits: Tensor, labels: Tensor) -> Tensor:
+    """1 - the soft Dice overlap, as a mean over the classes that the batch shows. Each logit takes its nearest label.
+
+    A small class counts as much as a large one here, as it does in mIoU.
+    """
+    labels = interpolate(labels[:, None].float(), logits.shape[2:], mode="nearest-exact")
+    truth = labels == torch.arange(logits.shape[1], device=logits.device)[:, None, None]
+    predicted = logits.softmax(1, torch.promote_types(logits.dtype, torch.float32)) * (labels != IGNORE)
+    both, predicted, labelled = (each.sum((0, 2, 3)) for each in (predicted * truth, predicted, truth))
+    is_shown = labelled > 0
+    return ((1 - 2 * both / (predicted + labelled + 1)) * is_shown).sum() / is_shown.sum().clamp(min=1)
 
 
 def feature_distance(features: Tensor, frozen: Tensor, labels: Tensor, things: Tensor, thing_share: float) -> Tensor:

@@ -11,7 +11,7 @@ from ..classes import IGNORE
 from ..errors import SegfastError
 from ..graphs import Tensors
 from ..models.segmenter import Segmenter
-from .branches import Branch, Input
+from .branches import Branch, Input, Labels
 from .scheduler import Backward, Scheduler
 from .teacher import Teacher
 
@@ -97,6 +97,13 @@ class Method(nn.Module):
         """The teacher's class for each pixel, and its confidence."""
         assert self.teacher is not None, "pass teacher=True to Method"
         return self.teacher.pseudo_labels(self.normalised(pixels, inside), depth)
+
+    def weighted_pseudo_labels(self, batch: Tensors, threshold: float) -> Labels:
+        """DAFormer's, on the clean target crop. They all weigh the batch's share of confident pixels."""
+        inside = batch["target_inside"]
+        classes, confidence = self.pseudo_labels(self.pixels(batch["target_image"]), inside)
+        share = ((confidence >= threshold) & inside).sum().to(confidence.dtype) / inside.sum()
+        return Labels(classes, share * (inside & batch["target_trusted_rows"][:, :, None]), {"confident_share": share})
 
     def aside(self, work: Callable[[], T], lane: int = 0) -> Callable[[], T]:
         """Start `work` beside the student, on a GPU's side stream. Call the result for its value.

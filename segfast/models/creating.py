@@ -40,11 +40,12 @@ def create(
     near: float | None = None,
     short_side: int | None = None,
     default_head: str | None = None,
+    default_scale: float = 1.0,
 ) -> Segmenter:
     """A model in train mode, on the CPU, with a pretrained encoder and a fresh head.
 
     `classes` is a list of names, or a count. `init` is "random", or other weights to start from: a model, a path or a
-    hub name. Those decide whatever is not given here. `default_head` serves where neither names a head.
+    hub name. Those decide whatever is not given here, and `default_head` and `default_scale` serve where neither does.
     """
     pretrained = starting_weights(encoder, init)
     trained = pretrained.model if pretrained else None
@@ -63,7 +64,7 @@ def create(
         fusion,
         near,
         short_side,
-        scale=(trained.scale if trained else 1.0) if scale is None else scale,
+        scale=(trained.scale if trained else default_scale) if scale is None else scale,
         drop_path=ModelConfig.drop_path if isinstance(network, MitConfig) else 0.0,
         dropout=0.0 if head == "light" else ModelConfig.dropout,
     )

@@ -1,6 +1,6 @@
 """A run's data: opened, checked, kept apart from what is scored, and held to what the run began with."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
@@ -54,6 +54,12 @@ class TrainingData:
         """The size at which the model will be used."""
         return (self.targets or self.sources)[0].dataset.short_side
 
+    @property
+    def typical_side(self) -> int:
+        """The median shorter side of the frames on which it will be used, once they are shrunk."""
+        side = int(np.median((self.targets or self.sources)[0].sizes.min(1)))
+        return min(side, self.short_side or side)
+
     def crops(self, config: SamplingConfig) -> tuple[Crops, ...]:
         scales = 1 / config.scaling, config.scaling
         rare = [RareClasses(source, config) if config.rare_class_share else None for source in self.sources]
@@ -78,10 +84,12 @@ def open_data(
     roles: Collection[str] = ROLES,
     classes: Classes | None = None,
     trained_before: Collection[str] = (),
+    short_side: Callable[[list[Dataset], list[Dataset]], int | None] | None = None,
 ) -> TrainingData:
     """The datasets that the options give for these roles, and `val`. Every file that the run will read is checked.
 
     `classes` are a trained model's, for a run with no source. `trained_before` are images whose labels it has seen.
+    `short_side` gives that option's default, from the sources and the targets.
     """
     if options.earlier:
         options.earlier.check_same(options.given, options.given["out"])
@@ -99,6 +107,13 @@ def open_data(
     classes = _agreed_classes(sources) or classes
     if classes and any(source.classes is None or source.classes.names != classes.names for source in sources):
         sources = scan("source", classes)
+    if short_side and not (options.earlier or config.short_side):
+        options.default(short_side=short_side(sources, targets))
+        config = replace(config, short_side=options["short_side"])
+        sources, targets = (
+            [replace(each, short_side=each.short_side or config.short_side) for each in role]
+            for role in (sources, targets)
+        )
     scan("val", classes)  # a mistyped folder is refused before the others are read
 
     recorded = RunFolder(options.given["out"]).read_frames() if options.earlier else None

@@ -51,7 +51,7 @@ def on_scenes(options: Options, scenes: Path) -> Options:
     if StagesConfig in RECIPES[options.peek("recipe")].configs:
         options.default(adapt_steps=options.given.get("steps", STEPS // 4))
     if options.given.get("init") in (None, "random"):
-        options.default(init="random", encoder="mit_tiny", head="segformer", head_width=64, lr=2e-3)
+        options.default(init="random", encoder="mit_tiny", head="segformer", head_width=64, scale=1, lr=2e-3)
     options.default(steps=STEPS)
     return options
 

@@ -81,6 +81,10 @@ class Options:
         if not self.peek(name):
             raise SegfastError(f"{self.peek('recipe')} needs {spelled(name)}. {remedy}")
 
+    def require_colour_only(self) -> None:
+        if self.peek("fusion") != "none":
+            raise SegfastError(f"{self.peek('recipe')} takes colour only. For depth, use --recipe misfit.")
+
     def take_recipe(self) -> str:
         """Its name. Another recipe's options are refused now, before any file is opened."""
         recipe, self.has_recipe = self["recipe"], True

@@ -4,11 +4,19 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import torch
 from rich import progress
 
 from ..console import messages
+from ..graphs import Tensors
+from .callbacks import Callback
+
+if TYPE_CHECKING:
+    from .trainer import Trainer
+
+TIMED_STEPS = 5, 25
 
 
 class Progress:
@@ -66,6 +74,23 @@ class Progress:
         start = time.perf_counter()
         yield
         self._lap_start += time.perf_counter() - start
+
+
+class Forecast(Callback):
+    """Says how long a run will take, once a few steps have been timed. The first ones compile and record."""
+
+    def on_start(self, trainer: "Trainer") -> None:
+        self.first, self.last = (trainer.step + step for step in TIMED_STEPS)
+
+    def on_step(self, trainer: "Trainer", metrics: Tensors) -> None:
+        if trainer.step in (self.first, self.last):
+            metrics["loss"].item()  # waits for the device
+        if trainer.step == self.first:
+            self.start = time.perf_counter()
+        elif trainer.step == self.last:
+            a_step = (time.perf_counter() - self.start) / (self.last - self.first)
+            left = _clock(a_step * (trainer.optimiser.steps - trainer.step))
+            messages.print(f"At this rate, training will take about {left} (hours, minutes and seconds).")
 
 
 def peak_memory_gib(device: torch.device) -> float | None:

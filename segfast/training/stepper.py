@@ -94,12 +94,12 @@ class Stepper:
 
     def look_ahead(self, batch: Tensors) -> None:
         """Every forward pass of a step on a host batch, and nothing else."""
-        with self._only_looking():
+        with self.only_looking():
             self.method.step(self.moved(self.scheduled(0, batch)), lambda loss, retain_graph=False: None)
 
     def pictures(self, step: int, batch: Tensors) -> Tensors:
         """The method's pictures of a host batch, as uint8 on the host."""
-        with self._only_looking():
+        with self.only_looking():
             shown = self.method.pictures(self.moved(self.scheduled(step, batch)))
         return {name: value.clamp(0, 255).to("cpu", torch.uint8) for name, value in shown.items()}
 
@@ -122,7 +122,7 @@ class Stepper:
             weights.cast_frozen()
 
     @contextmanager
-    def _only_looking(self) -> Iterator[None]:
+    def only_looking(self) -> Iterator[None]:
         with torch.no_grad(), graphs.untouched(self.method.buffers()), self._in_working_precision():
             yield
 

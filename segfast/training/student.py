@@ -19,10 +19,10 @@ DEFAULT_ENCODER = "mit_b5"
 FROM_RANDOM = {"lr": 6e-4, "head_lr_factor": 1}
 
 
-def new_student(options: Options, data: TrainingData, head: str | None = None) -> Segmenter:
+def new_student(options: Options, data: TrainingData, head: str | None = None, scale: float = 1.0) -> Segmenter:
     """As much of `--init` as suits the run: all of it, all but its classifier, or its encoder.
 
-    `head`, and any default encoder, serve where neither the user nor `--init` names one.
+    `head`, `scale` and any default encoder serve where neither the user nor `--init` names one.
     """
     init = options.peek("init")
     if init == "random":
@@ -30,7 +30,7 @@ def new_student(options: Options, data: TrainingData, head: str | None = None) -
     if student := _resumed(options):
         if student.config.classes != data.classes:
             raise other_run(options.given["out"], "other classes")
-        return _settled(student, options)
+        return settled(student, options)
 
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(options["seed"])
@@ -41,8 +41,9 @@ def new_student(options: Options, data: TrainingData, head: str | None = None) -
             init=init,
             short_side=data.short_side,
             default_head=head,
+            default_scale=scale,
         )
-    return _settled(student, options)
+    return settled(student, options)
 
 
 def trained_student(options: Options) -> Segmenter:
@@ -59,7 +60,7 @@ def trained_student(options: Options) -> Segmenter:
     for name in ("head", "head_width", "scale", "fusion", "near"):
         if options.given.get(name) not in (None, found := getattr(student.config, name)):
             raise SegfastError(f"--init has {spelled(name)} {found}, which adapting cannot change.")
-    return _settled(student, options)
+    return settled(student, options)
 
 
 def _resumed(options: Options) -> Segmenter | None:
@@ -69,7 +70,7 @@ def _resumed(options: Options) -> Segmenter | None:
     return loading.load(last_checkpoint(RunFolder(options.given["out"])), options["fused"])
 
 
-def _settled(student: Segmenter, options: Options) -> Segmenter:
+def settled(student: Segmenter, options: Options) -> Segmenter:
     """The options learn what the model turned out to be, and the model what is frozen."""
     config, name = student.config, encoder_name(student.config.encoder)
     options.settle(

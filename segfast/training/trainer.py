@@ -18,6 +18,7 @@ from ..models.config import encoder_name
 from ..models.weights.loading import load
 from . import checkpoints, execution, figures
 from .callbacks import Callback, Run, checked
+from .collapse import CollapseWatch
 from .config import OptimiserConfig, RunConfig
 from .data import TrainingData, trained_into
 from .distributed import Ranks, joined
@@ -48,7 +49,8 @@ class Trainer:
         self, method: Method, data: TrainingData, options: Options, callbacks: Sequence[Callback] = ()
     ) -> None:
         self.method, self.data, self.options = method, data, options
-        self.callbacks = checked(callbacks) + options.callbacks
+        watch = [CollapseWatch()] if method.teacher and data.targets else []
+        self.callbacks = [*watch, *checked(callbacks), *options.callbacks]
         self.name = options["recipe"] if options.has_recipe else type(method).__name__
         options.default(fused=method.student.fused, warm_up=min(OptimiserConfig.warm_up, options["steps"] // 10))
         self.config = options.config(RunConfig, unused=["order"] * (not method.student.fused))

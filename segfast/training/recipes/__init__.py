@@ -6,7 +6,7 @@ Nothing here imports PyTorch, so that `--help` answers at once.
 from dataclasses import dataclass
 
 from ...data.config import DataConfig, SamplingConfig
-from ...methods.config import CrossConfig, DaformerConfig, MaskingConfig, MisfitConfig, StyleConfig
+from ...methods.config import AdaptConfig, CrossConfig, DaformerConfig, MaskingConfig, MisfitConfig, StyleConfig
 from ...options import Config, count, declared, one_of, option
 from ..config import ModelOptions, OptimiserConfig, RunConfig
 
@@ -26,6 +26,7 @@ class StagesConfig(Config):
 
 
 RECIPES = {
+    "adapt": Recipe("adapt:adapt", (AdaptConfig,)),
     "daformer": Recipe("daformer:daformer", (DaformerConfig,)),
     "memcdt": Recipe("daformer:memcdt", (DaformerConfig, CrossConfig, MaskingConfig)),
     "mic": Recipe("daformer:mic", (DaformerConfig, MaskingConfig)),
@@ -40,7 +41,11 @@ RECIPES = {
 
 @dataclass(frozen=True)
 class RecipeConfig(Config):
-    recipe: str = option(one_of(*RECIPES), ", ".join(RECIPES), "memcdt")
+    recipe: str = option(
+        one_of(*RECIPES),
+        f"Choose the method and its defaults: {', '.join(RECIPES)}. (default: adapt; memcdt in the demo)",
+        "adapt",
+    )
 
 
 COMMON_OPTIONS = declared(RecipeConfig, DataConfig, ModelOptions, SamplingConfig, OptimiserConfig, RunConfig)

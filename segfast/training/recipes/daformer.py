@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from ...console import messages
-from ...errors import SegfastError
 from ...methods import cross_domain
 from ...methods.branches import Branch
 from ...methods.config import CrossConfig, DaformerConfig, MaskingConfig
@@ -19,8 +18,7 @@ PAPER_STEPS = 40_000
 def daformer(options: Options, crosses: Sequence[Branch] = (), masking: MaskingConfig | None = None) -> Trainer:
     options.require("source", "That is a labelled dataset.")
     options.require("target", "To train on labels alone, use --recipe supervised.")
-    if options.peek("fusion") != "none":
-        raise SegfastError(f"{options.peek('recipe')} takes colour only. For depth, use --recipe misfit.")
+    options.require_colour_only()
     options.default(steps=PAPER_STEPS, batch_size=2)
     data = open_data(options)
     student = new_student(options, data, head="daformer")
