@@ -4,6 +4,7 @@ A step's own pseudo-labels change with its crops. These come from the same crops
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -54,9 +55,7 @@ class CollapseWatch(Callback):
 def look(trainer: "Trainer") -> Line:
     """What the teacher makes of the target now."""
     method, names, size = trainer.method, trainer.data.classes.names, trainer.sampling.batch_size
-    batches = Batches(
-        tuple(each for each in trainer.data.crops(trainer.sampling) if each.role == "target"), {}, size, 0
-    )
+    batches = Batches(replace(trainer.data, sources=()).crops(trainer.sampling), {}, size, seed=0)
     counts, confident = torch.zeros(len(names)), 0
     for index in range(-(-CROPS // size)):
         batch = trainer.stepper.moved(batches[index])

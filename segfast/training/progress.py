@@ -89,8 +89,9 @@ class Forecast(Callback):
             self.start = time.perf_counter()
         elif trainer.step == self.last:
             a_step = (time.perf_counter() - self.start) / (self.last - self.first)
-            left = _clock(a_step * (trainer.optimiser.steps - trainer.step))
-            messages.print(f"At this rate, training will take about {left} (hours, minutes and seconds).")
+            minutes = a_step * (trainer.optimiser.steps - trainer.step) / 60
+            span = f"{minutes / 60:.1f} hours" if minutes > 90 else f"{round(minutes)} minutes"
+            messages.print(f"At this rate, training will take about {span if minutes > 1.5 else 'a minute'}.")
 
 
 def peak_memory_gib(device: torch.device) -> float | None:

@@ -5,7 +5,7 @@ Sides are shorter sides, in pixels.
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sized
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -41,7 +41,6 @@ ON_A_LARGE_GPU = ON_A_GPU[0], Limits(40_000, 8, 1120, 1120)  # VFM-UDA's
 
 @dataclass(frozen=True)
 class Sizing:
-    sources: Sequence[Dataset]
     encoder: str
     steps: int
     batch_size: int
@@ -49,7 +48,7 @@ class Sizing:
     seen_side: int
 
     @staticmethod
-    def of(sources: Sequence[Dataset], device: torch.device) -> "Sizing":
+    def of(sources: Iterable[Sized], device: torch.device) -> "Sizing":
         """The target has no say, so that a run without one is as long."""
         is_gpu = device.type == "cuda"
         is_large = is_gpu and torch.cuda.get_device_properties(device).total_memory >= LARGE_GPU_BYTES
@@ -58,11 +57,11 @@ class Sizing:
         growth = math.log(frames / FEW_FRAMES, MANY_FRAMES / FEW_FRAMES)
         grown = (low * (high / low) ** growth for low, high in zip(few, many, strict=True))
         rounded = (unit * round(value / unit) for value, unit in zip(grown, (100, 1, PATCH, 4), strict=True))
-        return Sizing(sources, "dinov2_b" if is_large and growth > 0.5 else "dinov2_s", *rounded)
+        return Sizing("dinov2_b" if is_large and growth > 0.5 else "dinov2_s", *rounded)
 
-    def shrinking(self, targets: Sequence[Dataset]) -> int | None:
+    def shrinking(self, datasets: Iterable[Dataset]) -> int | None:
         """The side to which larger frames shrink, if any: what the encoder sees, or the smallest dataset's."""
-        if not (sides := [side for each in (*self.sources, *targets) if (side := _sampled_side(each))]):
+        if not (sides := [side for each in datasets if (side := _sampled_side(each))]):
             return None
         least = max(LEAST_CROP, min(*sides, self.seen_side))
         return least if max(sides) > min(self.seen_side, ALIKE * least) else None

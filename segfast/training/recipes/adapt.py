@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ... import runtime
 from ...console import messages
+from ...data.dataset import Dataset
 from ...data.layouts import holds
 from ...data.request import Request
 from ...methods.adapt import Adapt
@@ -23,7 +24,11 @@ def adapt(options: Options) -> Trainer:
     options.require("source", "That is a labelled dataset. To adapt a trained model without one, use misfit-adapt.")
     options.require_colour_only()
     device = runtime.for_inference(options.peek("device")).device
-    data = open_data(options, short_side=lambda sources, targets: Sizing.of(sources, device).shrinking(targets))
+
+    def short_side(sources: list[Dataset], targets: list[Dataset]) -> int | None:
+        return Sizing.of(sources, device).shrinking([*sources, *targets])
+
+    data = open_data(options, short_side=short_side)
     sizing = Sizing.of([source.dataset for source in data.sources], device)
     options.default(encoder=sizing.encoder, steps=sizing.steps, batch_size=sizing.batch_size)
     student = new_student(options, data, head="light", scale=sizing.enlargement(data.typical_side))
