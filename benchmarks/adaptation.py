@@ -1,20 +1,23 @@
-"""Does it adapt? `python -m benchmarks.adaptation CAMVID` trains every row of docs/adaptation.md on three seeds.
+"""Does it adapt? `python -m benchmarks.adaptation DATA` trains every row of docs/adaptation.md.
 
 Each run is saved as it ends, and the same command goes on from the first run that the results file lacks.
 """
 
 import argparse
 import json
-import statistics
+import re
 import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from filelock import FileLock
+
+from benchmarks import domains
 from benchmarks.report import commit, this_machine
-from benchmarks.tables import markdown
 from segfast.data.scenes import write_scenes
 from segfast.files import replacing
+from segfast.training.collapse import CollapseWatch
 from segfast.training.demo import on_scenes
 from segfast.training.fitting import build
 from segfast.training.options import Options
@@ -22,179 +25,127 @@ from segfast.training.record import as_text
 from segfast.training.run_folder import RunFolder
 
 RESULTS = Path(__file__).with_name("results") / "adaptation.json"
-SEEDS = (0, 1, 2)
-CAMVID_STEPS, CAMVID_ADAPT_STEPS, DEMO_ADAPT_STEPS = 1000, 200, 200
-CAMVID_MODEL = {"encoder": "mit_b0", "head": "segformer", "init": "random", "crop": 128, "batch_size": 4}
-CAMVID_LAYOUT = {"source": "day", "target": "dusk", "val": "dusk_val", "classes": "classes.txt"}
+SEEDS = (0, 1, 2)  # none of which chose a setting
+REAL_PAIRS, SCENES = list(domains.PAIRS)[:2], "scenes"
+BASELINE, OURS = "Source alone", "`adapt`"
+# What the papers' recipes take from `adapt`, so that only the method differs.
+SHARED = ("encoder", "head", "scale", "freeze", "crop", "batch_size", "steps", "lr", "head_lr_factor")
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One training run on each seed."""
-
-    data: str  # "camvid" or "scenes"
-    recipe: str
-    settings: dict = field(default_factory=dict)
+    options: dict = field(default_factory=dict)
     after: str | None = None  # the trial whose model this one adapts
 
 
-def _adapting(after, entropy_weight):
-    return Trial("scenes", "misfit-adapt", {"steps": DEMO_ADAPT_STEPS, "entropy_weight": entropy_weight}, after)
+def _adapting(after, **options):
+    return Trial({"recipe": "misfit-adapt", **options}, after)
 
 
-TRIALS = {
-    "camvid-supervised": Trial("camvid", "supervised"),
-    "camvid-memcdt": Trial("camvid", "memcdt"),
-    "camvid-daformer": Trial("camvid", "daformer"),
-    "camvid-swap": Trial("camvid", "supervised", {"style": "target"}),
-    "camvid-pretrain": Trial("camvid", "supervised", {"steps": CAMVID_STEPS - CAMVID_ADAPT_STEPS}),
-    "camvid-misfit": Trial("camvid", "misfit-adapt", {"steps": CAMVID_ADAPT_STEPS}, "camvid-pretrain"),
-    "camvid-scaled": Trial("camvid", "supervised", {"scaling": 2}),
-    "scenes-supervised": Trial("scenes", "supervised"),
-    "scenes-scaled": Trial("scenes", "supervised", {"scaling": 2}),
-    "scenes-memcdt": Trial("scenes", "memcdt"),
-    "scenes-rgb-adapted": _adapting("scenes-supervised", 0.0),
-    "scenes-rgbd": Trial("scenes", "misfit-pretrain", {"style": "none"}),
-    "scenes-rgbd-adapted": _adapting("scenes-rgbd", 0.0),
-    "scenes-style": Trial("scenes", "misfit-pretrain"),
-    "scenes-style-adapted": _adapting("scenes-style", 0.0),
-    "scenes-entropy": _adapting("scenes-style", 1.0),
-    "camvid-plain": Trial("camvid", "memcdt", {"fused": False}),
+RECIPES = {
+    BASELINE: Trial({"target": None}),
+    OURS: Trial(),
+    "`daformer`": Trial({"recipe": "daformer"}),
+    "`memcdt`": Trial({"recipe": "memcdt"}),
+    "`mic`": Trial({"recipe": "mic"}),
+    "Source alone, then `misfit-adapt`": _adapting(BASELINE, source=None, classes=None, steps=400),
+    "`supervised`": Trial({"recipe": "supervised", "target": None}),
+    "`supervised --style target`": Trial({"recipe": "supervised", "style": "target"}),
 }
-CAMVID_ROWS = {
-    "`supervised`": "camvid-supervised",
-    "`supervised --scaling 2`": "camvid-scaled",
-    "`supervised --style target`": "camvid-swap",
-    "`daformer`": "camvid-daformer",
-    "`memcdt`": "camvid-memcdt",
-    "`memcdt` without `--fused`": "camvid-plain",
-    "`supervised`, then `misfit-adapt`": "camvid-misfit",
+ABLATIONS = {
+    "`adapt --mask-ratio 0`": Trial({"mask_ratio": 0}),
+    "`adapt --dice-weight 0`": Trial({"dice_weight": 0}),
+    "`adapt --jitter 0`": Trial({"jitter": 0}),
+    "`adapt --rare-class-share 0`": Trial({"rare_class_share": 0}),
 }
-DEMO_ROWS = {
-    "`supervised`": "scenes-supervised",
-    "`supervised --scaling 2`": "scenes-scaled",
-    "`memcdt`": "scenes-memcdt",
+ON_THE_SCENES = {
+    "RGB": Trial({"recipe": "supervised"}),
+    "RGB, self-training": _adapting("RGB", steps=200, entropy_weight=0),
+    "RGB-D": Trial({"recipe": "misfit-pretrain", "style": "none"}),
+    "RGB-D, self-training": _adapting("RGB-D", steps=200, entropy_weight=0),
+    "RGB-D, style": Trial({"recipe": "misfit-pretrain"}),
+    "RGB-D, style, self-training": _adapting("RGB-D, style", steps=200, entropy_weight=0),
+    "RGB-D, style, self-training, entropy": _adapting("RGB-D, style", steps=200, entropy_weight=1),
 }
-ABLATION_ROWS = {
-    "RGB, self-training": "scenes-rgb-adapted",
-    "RGB-D": "scenes-rgbd",
-    "RGB-D, self-training": "scenes-rgbd-adapted",
-    "RGB-D, self-training, style": "scenes-style-adapted",
-    "RGB-D, self-training, style, entropy": "scenes-entropy",
-}
+TRIALS = RECIPES | ABLATIONS | ON_THE_SCENES
 
 
-def settings_for(name, seed, camvid, work):
-    trial, out = TRIALS[name], work / f"{name}-{seed}"
-    given = {"recipe": trial.recipe, "fused": True, "seed": seed, "out": out} | trial.settings
-    options = Options(**given, init=work / f"{trial.after}-{seed}" if trial.after else None)
-    if trial.data == "scenes":
-        return on_scenes(options, work / "scenes")
-    options.default(**{role: camvid / entry for role, entry in CAMVID_LAYOUT.items()}, **CAMVID_MODEL)
-    options.default(steps=CAMVID_STEPS)
+def planned():
+    """(pair, trial, seed), the most valuable first."""
+    yield from ((pair, name, SEEDS[0]) for pair in domains.PAIRS for name in (BASELINE, OURS))
+    yield from ((pair, name, seed) for seed in SEEDS[1:] for pair in REAL_PAIRS for name in (BASELINE, OURS))
+    yield from ((pair, name, SEEDS[0]) for name in list(RECIPES | ABLATIONS)[2:] for pair in REAL_PAIRS)
+    yield from ((SCENES, name, seed) for name in ON_THE_SCENES for seed in SEEDS)
+
+
+def options_for(pair, name, seed, data, work):
+    trial = TRIALS[name]
+    given = {"fused": True, "seed": seed, "out": _folder(pair, name, seed, work)}
+    given |= {"init": _folder(pair, trial.after, seed, work)} if trial.after else {}
+    if pair == SCENES:
+        return on_scenes(Options(**given | trial.options), work / SCENES)
+    folders = domains.options_for(pair, data, work)
+    options = Options(**given | folders | trial.options)
+    if "recipe" in trial.options:
+        chosen = build(Options(**folders)).options.resolved
+        options.default(**{option: chosen[option] for option in SHARED})
     return options
 
 
-def measure(name, seed, camvid, work):
-    trial = TRIALS[name]
-    if trial.after and not (work / f"{trial.after}-{seed}").exists():  # an earlier command kept no model
-        measure(trial.after, seed, camvid, work)
-    start = time.perf_counter()
-    run = build(settings_for(name, seed, camvid, work)).fit()
-    seconds = time.perf_counter() - start
+def measure(pair, name, seed, data, work):
+    if (after := TRIALS[name].after) and not _folder(pair, after, seed, work).exists():
+        measure(pair, after, seed, data, work)  # an earlier command kept no model
+    options, start = options_for(pair, name, seed, data, work), time.process_time()
+    run = (trainer := build(options)).fit()
+    seconds = time.process_time() - start
 
     scores, record = run.scores, RunFolder(run.folder).resumable()
-    used = as_text({key: value for key, value in record.options.items() if key not in (*CAMVID_LAYOUT, "out")})
-    used["init"] = trial.after or used["init"]
-    # `Scores.miou` also counts a class that is only predicted, so its class set would differ from run to run.
+    used = {key: value for key, value in record.options.items() if key not in (*domains.ROLES, "classes", "out")}
     classes = zip(scores.classes.names, scores.iou(), scores.counts.sum(1), strict=False)
     return {
+        # `Scores.miou` also counts a class that is only predicted, so its class set differs from run to run.
         "iou": {class_name: round(iou, 3) for class_name, iou, labelled in classes if labelled},
+        "printed_miou": round(scores.miou(), 3),
+        "warnings": [sign for each in trainer.callbacks if isinstance(each, CollapseWatch) for sign in each.said],
         "seconds": round(seconds, 1),
-        "settings": {key: value for key, value in used.items() if value is not None},
-        "choices": record.choices,
+        "settings": {key: value for key, value in as_text(used | {"init": after}).items() if value is not None},
+        "precision": record.choices["precision"],
     }
-
-
-def environment():
-    machine = this_machine()
-    return {name: machine[name] for name in ("hardware", "threads", "torch")} | {"commit": commit()}
 
 
 def read(path):
-    """{"TRIAL/SEED": run}"""
-    return json.loads(path.read_text("utf-8"))
+    """{"PAIR/TRIAL/SEED": run}"""
+    return json.loads(path.read_text("utf-8")) if path.exists() else {}
 
 
-def write(runs, path):
-    """A run a line."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in runs.items())
-    with replacing(path) as partial:
+def add(key, run, path):
+    """A run a line. Several commands may share the file."""
+    with FileLock(Path(tempfile.gettempdir(), f"segfast-{path.name}.lock")), replacing(path) as partial:
+        lines = (json.dumps({key: run}, ensure_ascii=False)[1:-1] for key, run in (read(path) | {key: run}).items())
         partial.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
 
 
-def tables(path=RESULTS):
-    runs = read(path)
-    return {
-        "adaptation-camvid": _scores_table(runs, CAMVID_ROWS),
-        "adaptation-camvid-classes": _classes_table(runs, CAMVID_ROWS),
-        "adaptation-demo": _scores_table(runs, DEMO_ROWS),
-        "adaptation-ablation": _scores_table(runs, ABLATION_ROWS),
-        "adaptation-machine": _machines(runs),
-    }
-
-
-def _on_seeds(runs, name):
-    return [runs[f"{name}/{seed}"] for seed in SEEDS]
-
-
-def _scores_table(runs, rows):
-    lines = []
-    for label, name in rows.items():
-        mious = [statistics.mean(each["iou"].values()) for each in _on_seeds(runs, name)]
-        stages = [_on_seeds(runs, stage) for stage in (TRIALS[name].after, name) if stage]
-        steps = " + ".join(f"{stage[0]['settings']['steps']:,}" for stage in stages)
-        seconds = sum(statistics.median(each["seconds"] for each in stage) for stage in stages)
-        mean = f"**{statistics.mean(mious):.1f}**"
-        lines.append([label, steps, *(f"{miou:.1f}" for miou in mious), mean, f"{seconds:.0f}"])
-    return markdown(["Run", "Steps", *(f"Seed {seed}" for seed in SEEDS), "Mean", "Seconds"], lines)
-
-
-def _classes_table(runs, rows):
-    ious = {label: [each["iou"] for each in _on_seeds(runs, name)] for label, name in rows.items()}
-    classes = list(next(iter(ious.values()))[0])
-    lines = [
-        [label, *(f"{statistics.mean(iou[name] for iou in found):.1f}" for name in classes)]
-        for label, found in ious.items()
-    ]
-    return markdown(["Run", *classes], lines)
-
-
-def _machines(runs):
-    def all_of(name):
-        return ", ".join(dict.fromkeys(str(each[name]) for each in runs.values()))
-
-    return f"{all_of('hardware')}; {'; '.join(f'{name}: {all_of(name)}' for name in ('threads', 'torch', 'commit'))}."
+def _folder(pair, name, seed, work):
+    return work / "runs" / re.sub(r"\W+", "-", f"{pair} {name} {seed}")
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.adaptation", description=__doc__)
-    parser.add_argument("camvid", type=Path, help=f"a folder that holds {', '.join(CAMVID_LAYOUT.values())}")
+    parser.add_argument("data", type=Path, help=f"a folder that holds {' and '.join(domains.LAYOUT)}")
     parser.add_argument("--results", type=Path, default=RESULTS, help="name a new file to measure everything again")
+    parser.add_argument("--only", default="", help="a regular expression that a run's PAIR/TRIAL/SEED must hold")
     arguments = parser.parse_args()
-    if missing := [entry for entry in CAMVID_LAYOUT.values() if not (arguments.camvid / entry).exists()]:
-        parser.error(f"{arguments.camvid} has no {', '.join(missing)}. docs/adaptation.md gives the layout.")
+    wanted = [Path(name, entry) for name, entries in domains.LAYOUT.items() for entry in (*entries, "classes.txt")]
+    if missing := [str(entry) for entry in wanted if not (arguments.data / entry).exists()]:
+        parser.error(f"{arguments.data} has no {', '.join(missing)}. docs/adaptation.md gives the layout.")
 
-    runs, where = read(arguments.results) if arguments.results.exists() else {}, environment()
+    machine = this_machine()
+    where = {name: machine[name] for name in ("hardware", "threads", "torch")} | {"commit": commit()}
     with tempfile.TemporaryDirectory() as work:
-        write_scenes(Path(work, "scenes"))
-        for name in TRIALS:
-            for seed in SEEDS:
-                if (key := f"{name}/{seed}") not in runs:
-                    runs[key] = measure(name, seed, arguments.camvid.resolve(), Path(work)) | where
-                    write(runs, arguments.results)
-    print(*tables(arguments.results).values(), sep="\n\n")
+        write_scenes(Path(work, SCENES))
+        for run in planned():
+            if re.search(arguments.only, key := "/".join(map(str, run))) and key not in read(arguments.results):
+                add(key, measure(*run, arguments.data.resolve(), Path(work)) | where, arguments.results)
 
 
 if __name__ == "__main__":

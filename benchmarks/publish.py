@@ -6,13 +6,13 @@ A block is the text between `<!-- generated: NAME -->` and `<!-- end -->`.
 import re
 from pathlib import Path
 
-from benchmarks import adaptation, chart, results, settings_page, summaries, targets
+from benchmarks import adaptation_tables, chart, results, settings_page, summaries, targets
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"(<!-- generated: (\S+) -->).*?(<!-- end -->)", re.DOTALL)
 
 # Functions that return {name: markdown}.
-SOURCES = [summaries.tables, targets.tables, chart.tables, settings_page.tables, adaptation.tables]
+SOURCES = [summaries.tables, targets.tables, chart.tables, settings_page.tables, adaptation_tables.tables]
 
 
 def pages():

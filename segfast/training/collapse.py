@@ -28,7 +28,7 @@ NEARLY_ALL, FEW_CONFIDENT = 0.02, 0.1
 
 class CollapseWatch(Callback):
     def on_start(self, trainer: "Trainer") -> None:
-        self.said: set[str] = set()
+        self.said: list[str] = []
         counts = np.sum([source.label_counts.sum(0) for source in trainer.data.sources] or [np.zeros(256)], 0)
         counts = counts[: len(trainer.data.classes)]
         self.source = dict(zip(trainer.data.classes.names, counts / max(1, counts.sum()), strict=True))
@@ -38,11 +38,11 @@ class CollapseWatch(Callback):
         between = log_every * -(-max(LEAST_STEPS_BETWEEN, steps // LOOKS) // log_every)
         if trainer.ranks.is_first and (trainer.step % between == 0 or trainer.step == steps):
             line |= look(trainer)
-            if trainer.step < steps:
-                lines = [*read_lines(trainer.folder.metrics), line | {"step": trainer.step}]
-                for sign, sentence in signs(lines, steps, self.source).items():
-                    if sign not in self.said:
-                        self.said.add(sign)
+            lines = [*read_lines(trainer.folder.metrics), line | {"step": trainer.step}]
+            for sign, sentence in signs(lines, steps, self.source).items():
+                if sign not in self.said:
+                    self.said.append(sign)
+                    if trainer.step < steps:
                         messages.print(f"step {trainer.step}: {sentence}")
 
     def on_end(self, trainer: "Trainer", run: Run) -> None:

@@ -4,7 +4,8 @@ import torch
 
 import segfast_kernels as sk
 from segfast.methods import cross_domain
-from segfast.methods.config import MaskingConfig
+from segfast.methods.adapt import Adapt
+from segfast.methods.config import AdaptConfig, MaskingConfig
 from segfast.methods.daformer import Daformer
 from segfast.methods.misfit import MisfitAdapt
 from segfast.methods.supervised import Restyle, Supervised
@@ -22,6 +23,8 @@ def pretraining(fused, fusion):
 
 
 METHODS = {
+    "adapt": lambda fused: Adapt(tiny_model(fused), AdaptConfig(confidence=0.2, mask_cell=8)),
+    "adapt-alone": lambda fused: Adapt(tiny_model(fused), has_target=False),
     "supervised": lambda fused: Supervised(tiny_model(fused)),
     "daformer": lambda fused: Daformer(tiny_model(fused, "daformer", things=THINGS)),
     "memcdt": lambda fused: Daformer(tiny_model(fused, things=THINGS), crosses=cross_domain.memcdt()),
@@ -35,4 +38,4 @@ METHODS = {
     "misfit-adapt-cross": lambda fused: MisfitAdapt(tiny_model(fused, fusion="cross")),
     "misfit-adapt-rgb": lambda fused: MisfitAdapt(tiny_model(fused)),
 }
-SEVERAL_BRANCHES = ("daformer", "memcdt", "mic", "memcdt-masked", "cdtrans", "cdtda")
+SEVERAL_BRANCHES = ("adapt", "daformer", "memcdt", "mic", "memcdt-masked", "cdtrans", "cdtda")
