@@ -77,7 +77,7 @@ def signs(lines: Sequence[Line], steps: int, source: dict[str, float]) -> dict[s
     for name, labelled in source.items():
         least = min(looks, key=lambda line: line[SHARE + name])
         before, now = least[SHARE + name], last[SHARE + name]
-        if 1 - now < NEARLY_ALL * (1 - (labelled or before)):
+        if 1 - now <= NEARLY_ALL * (1 - (labelled or before)):
             found[name] = f"Self-training has collapsed: {now:.0%} of the target is predicted as {name}."
         elif now > max(GROWTH * before, before + LEAST_GROWTH, GROWTH * labelled):
             found[name] = (

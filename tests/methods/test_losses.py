@@ -67,3 +67,11 @@ def test_adaptation_worked_example(monkeypatch):
 
     batch["target_depth"][:] = torch.nan
     assert method.step(batch, backward)["loss"] == 0
+
+
+def test_dice_worked_example():
+    """Class 0 has 2 of its 3 cells, class 1 its one and another, and class 2 is absent. One cell is ignored."""
+    labels = torch.tensor([[[0, 0, 0, 1, 255]]], dtype=torch.uint8).repeat_interleave(4, 1).repeat_interleave(4, 2)
+    logits = 100 * torch.eye(3)[[0, 0, 1, 1, 1]].T[None, :, None]
+    assert losses.dice(logits, labels).item() == pytest.approx(1 - (4 / 6 + 2 / 4) / 2)
+    assert losses.dice(logits, torch.full_like(labels, 255)) == 0
