@@ -17,7 +17,6 @@ T = TypeVar("T")
 
 POOL_SIZE = 32
 MAIN, GRADIENTS = "main", "gradients"
-PRIORITY = 0
 
 
 class Lease:
@@ -31,7 +30,7 @@ class Lease:
         key = torch.cuda.current_device() if device.index is None else device.index, lane
         if key not in self.streams:
             taken = {stream for lease in _leases for stream in lease.streams.values()}
-            offered = (torch.cuda.Stream(device, priority=PRIORITY if lane == MAIN else 0) for _ in range(POOL_SIZE))
+            offered = (torch.cuda.Stream(device) for _ in range(POOL_SIZE))
             if (free := next((stream for stream in offered if stream not in taken), None)) is None:
                 raise RuntimeError("every CUDA stream is held by a graph that is still in use")
             self.streams[key] = free

@@ -42,7 +42,7 @@ def cuda(monkeypatch):
 
     pool, state.current = itertools.cycle([Stream() for _ in range(streams.POOL_SIZE)]), Stream()
     stand_ins = {
-        "Stream": lambda device, priority=0: next(pool),
+        "Stream": lambda device: next(pool),
         "CUDAGraph": Graph,
         "stream": lambda stream: mock.patch.object(state, "current", stream),
         "current_stream": lambda device=None: state.current,

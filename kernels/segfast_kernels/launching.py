@@ -40,10 +40,10 @@ def launch(kernel: Any, programs: int, /, *arguments: Any, **constants: Any) -> 
     layouts = [each if type(each) in _VALUES else (each.dtype, each.data_ptr() & 15) for each in arguments]
     key = id(kernel), index, programs, *layouts, *constants.values()
     if type(arguments[0]) is tuple:  # of tensors, which a key must not keep alive
-        kernel.run(*arguments, grid=(programs,), warmup=False, **constants, **EXTRA)
+        kernel.run(*arguments, grid=(programs,), warmup=False, **constants)
     elif known := repeated.get(key):
         known[0](*arguments, *known[1])
-    elif built := kernel.run(*arguments, grid=(programs,), warmup=False, **constants, **EXTRA):
+    elif built := kernel.run(*arguments, grid=(programs,), warmup=False, **constants):
         _remember(key, built, programs, [constants[name] for name in kernel.arg_names[len(arguments) :]])
     return None
 
@@ -52,6 +52,3 @@ def _remember(key: tuple[Any, ...], built: Any, programs: int, named: list[Any])
     if len(repeated) >= MOST_REPEATED:
         repeated.clear()
     repeated[key] = built[programs, 1, 1], named
-
-
-EXTRA: dict[str, bool] = {}

@@ -9,7 +9,6 @@ TILES: dict[str, dict[str, dict[str, int]]] = {
         "attention_forward": {"BLOCK_QUERIES": 64, "BLOCK_KEYS": 64, "num_warps": 4, "num_stages": 3},
         "attention_queries": {"BLOCK_QUERIES": 64, "BLOCK_KEYS": 64, "num_warps": 4, "num_stages": 3},
         "attention_keys": {"BLOCK_QUERIES": 64, "BLOCK_KEYS": 64, "num_warps": 4, "num_stages": 3},
-        "attention_whole": {"BLOCK_QUERIES": 32, "BLOCK_KEYS": 256, "programs": 132, "num_warps": 8, "num_stages": 3},
         "layer_norm_forward": {"vector": 4, "elements": 16, "num_warps": 4},
         "layer_norm_backward": {"vector": 4, "elements": 16, "programs": 264, "num_warps": 4},
         "depthwise_forward": {
@@ -24,7 +23,7 @@ TILES: dict[str, dict[str, dict[str, int]]] = {
             "BLOCK_COLUMNS": 16,
             "BLOCK_CHANNELS": 64,
             "AHEAD": 2,
-            "programs": 396,
+            "programs": 264,
             "least_rows": 8,
             "num_warps": 4,
         },

@@ -17,7 +17,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..chaining import await_inputs
 from ..launching import cdiv, launch
 from .tiles import COUNTS, LOG2_E, constants, dot, head_of, load_rows, store_rows
 
@@ -64,7 +63,6 @@ def backward_queries(
     rows = tl.program_id(0) % tiles * BLOCK_QUERIES + tl.arange(0, BLOCK_QUERIES)
     row_offsets = item_head.to(tl.int64) * query_count + rows
 
-    await_inputs()
     out_head = head_of(Out, out_strides, item, head)
     if item >= first_crossed:
         out_head = head_of(SelfTerm, out_strides, item - first_crossed, head)
@@ -136,7 +134,6 @@ def backward_keys(
 
     q_head, d_out_head = head_of(Q, q_strides, item, head), head_of(DOut, d_out_strides, item, head)
     row_offset = item_head.to(tl.int64) * query_count
-    await_inputs()
     k = load_rows(head_of(K, k_strides, key_item, head), k_strides, keys, key_count, DIM, BLOCK_DIM)
     v = load_rows(head_of(V, v_strides, value_item, head), v_strides, keys, key_count, DIM, BLOCK_DIM)
     d_k = tl.zeros([BLOCK_KEYS, BLOCK_DIM], tl.float32)
@@ -167,79 +164,10 @@ def sum_splits(Partial: tl.tensor, Total: tl.tensor, splits: tl.int32, size: tl.
     offsets = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     pointers = Partial + offsets
     total = tl.zeros([BLOCK], tl.float32)
-    await_inputs()
     for _ in tl.range(0, splits, num_stages=4):
         total += tl.load(pointers, offsets < size, other=0.0)
         pointers += size
     tl.store(Total + offsets, total.to(Total.dtype.element_ty), offsets < size)
-
-
-@triton.jit(do_not_specialize=[*COUNTS, "split_length"])
-def backward_whole(
-    Q: tl.tensor,
-    K: tl.tensor,
-    V: tl.tensor,
-    DOut: tl.tensor,
-    LogSumExp: tl.tensor,
-    DQ: tl.tensor,
-    DK: tl.tensor,  # (splits × batch, heads, keys, dim)
-    DV: tl.tensor,  # laid out as DK
-    q_strides: tl.tuple,
-    k_strides: tl.tuple,
-    v_strides: tl.tuple,
-    d_out_strides: tl.tuple,
-    d_q_strides: tl.tuple,
-    d_kv_strides: tl.tuple,
-    batch: tl.int32,
-    heads: tl.int32,
-    query_count: tl.int32,
-    key_count: tl.int32,
-    key_shift: tl.int32,
-    value_shift: tl.int32,
-    first_crossed: tl.int32,
-    split_length: tl.int32,
-    DIM: tl.constexpr,
-    BLOCK_DIM: tl.constexpr,
-    BLOCK_QUERIES: tl.constexpr,
-    BLOCK_KEYS: tl.constexpr,
-    RAGGED_KEYS: tl.constexpr,
-) -> None:
-    scale: tl.constexpr = DIM**-0.5
-    splits = tl.cdiv(query_count, split_length)
-    item_head, split = tl.program_id(0) // splits, tl.program_id(0) % splits
-    item, head = item_head // heads, item_head % heads
-    key_item, value_item = (item + key_shift) % batch, (item + value_shift) % batch
-    keys, share = tl.arange(0, BLOCK_KEYS), tl.where(item >= first_crossed, 0.5, 1.0)
-
-    q_head, d_out_head = head_of(Q, q_strides, item, head), head_of(DOut, d_out_strides, item, head)
-    d_q_head, row_offset = head_of(DQ, d_q_strides, item, head), item_head.to(tl.int64) * query_count
-    await_inputs()
-    k = load_rows(head_of(K, k_strides, key_item, head), k_strides, keys, key_count, DIM, BLOCK_DIM)
-    v = load_rows(head_of(V, v_strides, value_item, head), v_strides, keys, key_count, DIM, BLOCK_DIM)
-    d_k = tl.zeros([BLOCK_KEYS, BLOCK_DIM], tl.float32)
-    d_v = tl.zeros([BLOCK_KEYS, BLOCK_DIM], tl.float32)
-    for start in range(split * split_length, tl.minimum((split + 1) * split_length, query_count), BLOCK_QUERIES):
-        rows = start + tl.arange(0, BLOCK_QUERIES)
-        q = load_rows(q_head, q_strides, rows, query_count, DIM, BLOCK_DIM)
-        d_out = load_rows(d_out_head, d_out_strides, rows, query_count, DIM, BLOCK_DIM)
-        log_sum_exp = tl.load(LogSumExp + row_offset + rows, rows < query_count, other=0.0)
-        weights = tl.exp2(dot(k, tl.trans(q)) * (LOG2_E * scale) - log_sum_exp[None, :])
-        if RAGGED_KEYS:
-            weights = tl.where((keys < key_count)[:, None], weights, 0.0)
-        d_weights = dot(v, tl.trans(d_out))
-        d_v = dot(weights, d_out, d_v)
-        d_scores = (weights * (d_weights - tl.sum(weights * d_weights, 0)[None, :])).to(k.dtype)
-        d_k = dot(d_scores, q, d_k)
-        d_q = tl.trans(dot(tl.trans(k), d_scores))
-        store_rows(d_q_head, d_q_strides, rows, query_count, d_q * (share * scale), DIM)
-
-    d_k_head = head_of(DK, d_kv_strides, split * batch + key_item, head)
-    d_v_head = head_of(DV, d_kv_strides, split * batch + value_item, head)
-    store_rows(d_k_head, d_kv_strides, keys, key_count, d_k * (share * scale), DIM)
-    store_rows(d_v_head, d_kv_strides, keys, key_count, d_v * share, DIM)
-
-
-WHOLE = False
 
 
 def attention_backward(
@@ -257,9 +185,9 @@ def attention_backward(
 ) -> None:
     """`d_kv` is (batch, keys, 2, heads, dim)."""
     (batch, heads, query_count, _), key_count = q.shape, k.shape[2]
-    by_keys = constants("attention_whole" if WHOLE else "attention_keys", q)
+    by_keys = constants("attention_keys", q)
     query_tiles, key_tiles = cdiv(query_count, by_keys["BLOCK_QUERIES"]), cdiv(key_count, by_keys["BLOCK_KEYS"])
-    splits_wanted = max(1, by_keys.pop("programs", KEY_PROGRAMS_WANTED) // (batch * heads * key_tiles))
+    splits_wanted = max(1, KEY_PROGRAMS_WANTED // (batch * heads * key_tiles))
     tiles_per_split = max(MIN_TILES_PER_SPLIT, cdiv(query_tiles, splits_wanted))
     splits, split_length = cdiv(query_tiles, tiles_per_split), tiles_per_split * by_keys["BLOCK_QUERIES"]
 
@@ -268,30 +196,14 @@ def attention_backward(
     inputs = q, k, v, d_out
     strides = [tensor.stride() for tensor in inputs]
     counts = batch, heads, query_count, key_count, key_shift, value_shift, batch - self_term.shape[0]
-    programs = batch * heads * splits * key_tiles
-    tensors: tuple[Tensor, ...]
-    if WHOLE:
-        tensors, ragged = (*inputs, log_sum_exp, d_q, d_k, d_v), key_count < by_keys["BLOCK_KEYS"]
-        strides += d_q.stride(), d_k.stride()
-        launch(backward_whole, programs, *tensors, *strides, *counts, split_length, RAGGED_KEYS=ragged, **by_keys)
-    else:
-        by_queries, row_term = constants("attention_queries", q), log_sum_exp.new_empty(log_sum_exp.shape)
-        tensors, ragged = (
-            (*inputs, out, self_term, log_sum_exp, row_term, d_q),
-            key_count % by_queries["BLOCK_KEYS"] > 0,
-        )
-        query_programs = batch * heads * cdiv(query_count, by_queries["BLOCK_QUERIES"])
-        launch(
-            backward_queries,
-            query_programs,
-            *tensors,
-            *strides,
-            out.stride(),
-            *counts,
-            RAGGED_KEYS=ragged,
-            **by_queries,
-        )
-        tensors = *inputs, log_sum_exp, row_term, d_k, d_v
-        launch(backward_keys, programs, *tensors, *strides, d_k.stride(), *counts, split_length, **by_keys)
+
+    by_queries, row_term = constants("attention_queries", q), log_sum_exp.new_empty(log_sum_exp.shape)
+    arguments = *inputs, out, self_term, log_sum_exp, row_term, d_q, *strides, out.stride(), *counts
+    query_programs = batch * heads * cdiv(query_count, by_queries["BLOCK_QUERIES"])
+    is_ragged = key_count % by_queries["BLOCK_KEYS"] > 0
+    launch(backward_queries, query_programs, *arguments, RAGGED_KEYS=is_ragged, **by_queries)
+
+    arguments = *inputs, log_sum_exp, row_term, d_k, d_v, *strides, d_k.stride(), *counts, split_length
+    launch(backward_keys, batch * heads * splits * key_tiles, *arguments, **by_keys)
     if splits > 1:
         launch(sum_splits, cdiv(d_kv.numel(), SUM_BLOCK), partial, d_kv, splits, d_kv.numel(), BLOCK=SUM_BLOCK)

@@ -9,7 +9,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..chaining import await_inputs
 from ..launching import cdiv, launch
 from .tiles import COUNTS, LOG2_E, constants, dot, head_of, load_rows, store_rows
 
@@ -85,7 +84,6 @@ def attention_forward(
     item_head = batch * heads - 1 - tl.program_id(0) // tiles
     item, head = item_head // heads, item_head % heads
     rows = tl.program_id(0) % tiles * BLOCK_QUERIES + tl.arange(0, BLOCK_QUERIES)
-    await_inputs()
 
     q = load_rows(head_of(Q, q_strides, item, head), q_strides, rows, query_count, DIM, BLOCK_DIM)
     k_head = head_of(K, k_strides, (item + key_shift) % batch, head)

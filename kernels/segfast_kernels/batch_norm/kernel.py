@@ -9,7 +9,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..chaining import await_inputs
 from ..launching import cdiv, launch, tiles
 
 COUNTS = ("pixel_count", "batch")
@@ -73,7 +72,6 @@ def partial_moments(
     BLOCK_CHANNELS: tl.constexpr,
 ) -> None:
     part, _, start, length, channels = _place(pixel_count, CHANNELS, CHUNK, BLOCK_CHANNELS)
-    await_inputs()
     X += start * CHANNELS
     pivot = _vector(X, channels, CHANNELS)
     first = tl.zeros([BLOCK_PIXELS, BLOCK_CHANNELS], tl.float32)
@@ -109,7 +107,6 @@ def normalise(
     BLOCK_CHANNELS: tl.constexpr,
 ) -> None:
     part, item, start, length, channels = _place(pixel_count, CHANNELS, CHUNK, BLOCK_CHANNELS)
-    await_inputs()
     records = (part == 0) & (channels < CHANNELS)
     if Moments is None:
         mean, variance = _vector(RunningMean, channels, CHANNELS), _vector(RunningVariance, channels, CHANNELS)
@@ -163,7 +160,6 @@ def normalise_backward(
     BLOCK_CHANNELS: tl.constexpr,
 ) -> None:
     part, item, start, length, channels = _place(pixel_count, CHANNELS, CHUNK, BLOCK_CHANNELS)
-    await_inputs()
     mean, factor = _vector(Statistics, channels, CHANNELS), _vector(Statistics + CHANNELS, channels, CHANNELS)
     gain, bias = factor * _vector(Weight, channels, CHANNELS), _vector(Bias, channels, CHANNELS)
     scale = _item_scale(Scale, item, channels, CHANNELS)

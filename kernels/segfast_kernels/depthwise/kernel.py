@@ -14,7 +14,6 @@ import triton.language as tl
 from torch import Tensor
 
 from ..batch_norm.kernel import store_moments
-from ..chaining import await_inputs
 from ..launching import cdiv, launch
 from .gelu import gelu, gelu_slope
 from .tiling import tiling
@@ -130,7 +129,6 @@ def convolve(
     )
     sides, reach = _sides(columns, channels, width, dilation, CHANNELS), dilation * CHANNELS
     tile, pitch = item + (columns * CHANNELS + channels), width * CHANNELS
-    await_inputs()
     weights = [_vector(Weight + tap, channels, CHANNELS, 9) for tap in (0, 1, 2, 3, 4, 5, 6, 7, 8)]
     gain = weights[0]
     for tap in tl.static_range(1, 9):
@@ -199,6 +197,7 @@ def convolve_backward(
     X: tl.tensor,
     InputBias: tl.tensor,
     Weight: tl.tensor,
+    Bias: tl.tensor,  # never read: without one, its gradient is not summed
     DConvolved: tl.tensor,
     DElsewhere: tl.tensor,  # X's gradient from its other readers, which DX includes
     DX: tl.tensor,
@@ -220,7 +219,6 @@ def convolve_backward(
     )
     sides, reach = _sides(columns, channels, width, dilation, CHANNELS), dilation * CHANNELS
     tile, pitch = item + (columns * CHANNELS + channels), width * CHANNELS
-    await_inputs()
     # A pixel reached the output at one side of the window through the weight at the opposite side.
     weights = [_vector(Weight + tap, channels, CHANNELS, 9) for tap in (8, 7, 6, 5, 4, 3, 2, 1, 0)]
     input_bias = _vector(InputBias, channels, CHANNELS).to(X.dtype.element_ty).to(tl.float32)
@@ -257,7 +255,8 @@ def convolve_backward(
             tl.store(DX + tile + row * pitch, d_x.to(DX.dtype.element_ty), exists)
             window = x_above, x_level, x_below
             d_weights = [d_weights[tap] + window[tap // 3] * taps[2 - tap % 3] for tap in (0, 1, 2, 3, 4, 5, 6, 7, 8)]
-            d_bias += taps[1] * ((step >= 1) & (step <= steps)).to(tl.float32)
+            if Bias is not None:
+                d_bias += taps[1] * ((step >= 1) & (step <= steps)).to(tl.float32)
             if InputBias is not None:
                 d_input_bias += tl.where(exists, d_x, 0.0)
             x_above, x_level, row = x_level, x_below, _next(row, dilation, ring)
@@ -299,18 +298,8 @@ def depthwise_backward(
     if bias is not None:  # GELU's input is computed again, which spares a map of memory in every block
         d_convolved = x.new_empty(x.shape)
         _launch(convolve, "depthwise_slope", dilation, x, input_bias, weight, bias, d_out, d_convolved, None)
-    _launch(
-        convolve_backward,
-        "depthwise_backward",
-        dilation,
-        x,
-        input_bias,
-        weight,
-        d_convolved,
-        d_elsewhere,
-        d_x,
-        partials,
-    )
+    tensors = input_bias, weight, bias, d_convolved, d_elsewhere, d_x, partials
+    _launch(convolve_backward, "depthwise_backward", dilation, x, *tensors)
 
 
 def _launch(kernel: triton.JITFunction, tile: str, dilation: int, x: Tensor, *tensors: Tensor | None) -> None:

@@ -10,7 +10,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..chaining import await_inputs
 from ..launching import launch
 from .tiling import tiling
 
@@ -101,7 +100,6 @@ def norm_forward(
     BLOCK_ROWS: tl.constexpr,
 ) -> None:
     rows = tl.program_id(0).to(tl.int64) * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)[:, None]
-    await_inputs()
     x = _load(X, rows, row_count, WIDTH, PIECE)
     weight, bias = _vector(Weight, WIDTH, PIECE), _vector(Bias, WIDTH, PIECE)
     if Update is not None:
@@ -138,7 +136,6 @@ def norm_backward(
     PIECE: tl.constexpr,
     BLOCK_ROWS: tl.constexpr,
 ) -> None:
-    await_inputs()
     weight = _vector(Weight, WIDTH, PIECE)
     d_weight = [tl.zeros([BLOCK_ROWS, PIECE], tl.float32) for _ in weight]
     d_bias, d_added_bias = d_weight, d_weight

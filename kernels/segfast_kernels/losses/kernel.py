@@ -12,7 +12,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..chaining import await_inputs
 from ..launching import cdiv, launch, tiles
 from ..resize.geometry import between, bilinear, blend, item_and_tile, locate, readers, share_of
 
@@ -55,7 +54,6 @@ def pixel_softmax(
     left, right, across = between(columns, width, fine_width)
     cells = (top, left), (bottom, left), (top, right), (bottom, right)
     corners = [Logits + item * item_stride + cell[0] * row_stride + cell[1] * column_stride for cell in cells]
-    await_inputs()
 
     peak, best = _logit(corners, 0, down, across), tl.zeros([BLOCK], tl.int32)
     for index in range(1, classes):
@@ -124,7 +122,6 @@ def gather_gradient(
     Logits += item * item_stride + own_class * class_stride
     near_rows = [tl.minimum(tl.maximum(rows + step, 0), last_row) * row_stride for step in (-1, 0, 1)]
     near_columns = [tl.minimum(tl.maximum(columns + step, 0), last_column) * column_stride for step in (-1, 0, 1)]
-    await_inputs()
     around = [[tl.load(Logits + near_row + near).to(tl.float32) for near_row in near_rows] for near in near_columns]
 
     first_row, row_count = readers(rows, height, fine_height)

@@ -10,7 +10,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..chaining import await_inputs
 from ..launching import cdiv, launch, tiles
 from .geometry import between, bilinear, item_and_tile, locate, readers, share_of
 
@@ -50,7 +49,6 @@ def upsample(
     BLOCK_CHANNELS: tl.constexpr,
 ) -> None:
     item, rows, columns, channels, inside = _place(height, width, CHANNELS, BLOCK_PIXELS, BLOCK_CHANNELS)
-    await_inputs()
     total = tl.zeros([BLOCK_PIXELS, BLOCK_CHANNELS], tl.float32)
     for index in tl.static_range(len(Maps)):
         Map = Maps[index] + channels
@@ -80,7 +78,6 @@ def gather(
     BLOCK_CHANNELS: tl.constexpr,
 ) -> None:
     item, rows, columns, channels, inside = _place(height, width, CHANNELS, BLOCK_PIXELS, BLOCK_CHANNELS)
-    await_inputs()
     first_row, row_count = readers(rows, height, fine_height)
     first_column, column_count = readers(columns, width, fine_width)
     total = tl.zeros([BLOCK_PIXELS, BLOCK_CHANNELS], tl.float32)
