@@ -55,8 +55,6 @@ RECIPES = {
 ABLATIONS = {
     "`adapt --mask-ratio 0`": Trial({"mask_ratio": 0}),
     "`adapt --dice-weight 0`": Trial({"dice_weight": 0}),
-    "`adapt --jitter 0`": Trial({"jitter": 0}),
-    "`adapt --rare-class-share 0`": Trial({"rare_class_share": 0}),
 }
 ON_THE_SCENES = {
     "RGB": Trial({"recipe": "supervised"}),

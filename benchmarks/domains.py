@@ -17,10 +17,6 @@ def fog(image, random):
     return cv2.blur(image, (3, 3)) * clear + 205 * (1 - clear)
 
 
-def noise(image, random):
-    return 0.6 * image + random.normal(0, 14, image.shape)
-
-
 def negative(image, random):
     return 255 - image.mean(2)
 
@@ -52,7 +48,6 @@ PAIRS = {
     "CamVid, dusk → day": ("camvid", reversal),
     "Cells, site 2 → 1": ("cells", reversal),
     "CamVid, day → made fog": ("camvid", partial(shifted, shift=fog)),
-    "CamVid, day → made noise": ("camvid", partial(shifted, shift=noise)),
     "CamVid, day → other day frames": ("camvid", partial(shifted, shift=unchanged)),
     "Cells, site 1 → its grey negative": ("cells", partial(shifted, shift=negative)),
 }

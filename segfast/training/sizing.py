@@ -34,9 +34,9 @@ class Limits(NamedTuple):
 
 
 # For few frames, and for many. Between them, each number grows as a power of the number of frames.
-ON_A_CPU = Limits(1800, 1, 182, 384), Limits(8000, 2, 280, 448)
-ON_A_GPU = Limits(1800, 2, 182, 384), Limits(40_000, 4, 560, 700)
-ON_A_LARGE_GPU = ON_A_GPU[0], Limits(40_000, 8, 1120, 1120)  # VFM-UDA's
+ON_A_CPU = Limits(1500, 2, 182, 384), Limits(8000, 2, 280, 448)
+ON_A_GPU = ON_A_CPU[0], Limits(40_000, 4, 560, 700)
+ON_A_LARGE_GPU = ON_A_CPU[0], Limits(40_000, 8, 1120, 1120)  # VFM-UDA's
 
 
 @dataclass(frozen=True)

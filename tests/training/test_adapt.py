@@ -39,11 +39,11 @@ def chosen(**options):
 
 def test_naming_data_is_enough(data, capsys):
     assert chosen(**data) == {
-        **{"encoder": "dinov2_s", "head": "light", "scale": 4, "short_side": None, "crop": 46, "batch_size": 1},
-        **{"steps": 1800, "freeze": "encoder", "lr": 5e-5},
+        **{"encoder": "dinov2_s", "head": "light", "scale": 4, "short_side": None, "crop": 46, "batch_size": 2},
+        **{"steps": 1500, "freeze": "encoder", "lr": 5e-5},
     }
     said = " ".join(capsys.readouterr().err.split())
-    assert "1,800 steps" in said and "cropped to 46 pixels" in said and said.count("--recipe misfit") == 1
+    assert "1,500 steps" in said and "cropped to 46 pixels" in said and said.count("--recipe misfit") == 1
 
 
 def test_the_baseline_and_the_fused_run_are_sized_alike(data):
