@@ -51,6 +51,14 @@ def test_the_snippets_run(tmp_path, capsys, page):
     assert "nan" not in (printed := capsys.readouterr().out) and printed
 
 
+def test_the_readmes_python_runs(tmp_path, monkeypatch):
+    write(tmp_path / "photo.jpg", scene(0)[0])
+    fit, names = library.fit, {}
+    monkeypatch.setattr(library, "fit", lambda **given: fit(**SMALL | TINY | given))
+    exec("".join(code for language, code in pages.blocks("README.md") if language == "python"), names)
+    assert names["mask"].shape == (48, 64)
+
+
 def test_the_python_page_runs(tmp_path, monkeypatch, capsys):
     """With the papers' sizes made small where the page leaves them to the recipe."""
     write(tmp_path / "photo.jpg", scene(0)[0])

@@ -8,9 +8,11 @@ import pytest
 
 import segfast as library
 from segfast.classes import CITYSCAPES
+from segfast.models.config import ENCODERS
 from tests.support import pages
 from tests.support.benchmark_files import acdc, gta5
 from tests.support.builders import cityscapes, segfast, selma, synthia
+from tests.support.checkpoints import SMALL_VIT
 
 COMMANDS = [shlex.join(words) for _, code in pages.blocks("docs/benchmarks.md") for words in pages.commands(code)]
 BUILDERS = {"cityscapes": cityscapes, "gta": gta5, "synthia": synthia, "selma": selma, "acdc": acdc}
@@ -41,3 +43,13 @@ def test_a_papers_command(tmp_path, monkeypatch, command):
     assert (config.classes, config.short_side) == (CITYSCAPES, 540 if "acdc" in command else 512)
     assert config.near == (3.75 if "misfit" in command else None)
     assert {"miou", "miou_16", "miou_13"} <= set(json.loads((run / "scores.json").read_text()))
+
+
+def test_the_command_with_vfm_udas_settings(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(ENCODERS, "dinov2_b", SMALL_VIT)
+    for name in ("gta", "cityscapes"):
+        BUILDERS[name](tmp_path / "data" / name)
+    (words,) = (words for _, code in pages.blocks("docs/adaptation.md") for words in pages.commands(code))
+    segfast(*words, **SMALL | {"encoder": None, "batch_size": 1})
+    assert library.load("runs/vfm-uda").encoder.input_size(512, 512) == (1120, 1120)
