@@ -10,7 +10,7 @@ from ..errors import SegfastError
 from ..options import Config, declared, parsed, path, read_options, spelled
 from .callbacks import Callback, checked
 from .distributed import Ranks
-from .recipes import COMMON_OPTIONS, OPTIONS, RECIPES
+from .recipes import COMMON_OPTIONS, OPTIONS, RECIPES, defaults_of
 from .record import FILES, MAY_DIFFER_BETWEEN_RANKS, Record, as_text, digest_of, other_run
 from .run_folder import RunFolder
 
@@ -30,7 +30,7 @@ class Options:
         from_file, direct = read_options(OPTIONS, path(file)) if file else {}, parsed(OPTIONS, given)
         self.given = from_file | direct
         # A file may spell out defaults that its recipe has no use for.
-        self._idle = {name for name in from_file.keys() - direct if from_file[name] == OPTIONS[name].default}
+        self._idle = {name for name in from_file.keys() - direct if from_file[name] in defaults_of(name)}
         self._defaults: dict[str, Any] = {}
         self.has_recipe = False  # or else the caller brings a method
         self._begin()

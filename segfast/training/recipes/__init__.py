@@ -50,3 +50,9 @@ class RecipeConfig(Config):
 
 COMMON_OPTIONS = declared(RecipeConfig, DataConfig, ModelOptions, SamplingConfig, OptimiserConfig, RunConfig)
 OPTIONS = {**COMMON_OPTIONS, **declared(*(config for recipe in RECIPES.values() for config in recipe.configs))}
+
+
+def defaults_of(name: str) -> list[object]:
+    """An option that several methods have has a default in each."""
+    tables = (COMMON_OPTIONS, *(declared(*recipe.configs) for recipe in RECIPES.values()))
+    return [table[name].default for table in tables if name in table]
