@@ -150,7 +150,7 @@ def fill_batches(name, value):
 
     def filled(self, step):
         batch = get(self, step)
-        return batch | {name: torch.full_like(batch[name], value)}
+        return {key: torch.full_like(each, value) if key == name else each for key, each in batch.items()}
 
     trainer.Batches.__getitem__ = filled
 

@@ -96,9 +96,9 @@ def test_a_run_ends_with_curves_and_overlays(tmp_path, data, with_val, columns):
     run = train(**data | ({} if with_val else {"val": None}), out=tmp_path / "run")
     assert Image.open(run / "overlays.jpg").size == (columns * 512, CAPTION_HEIGHT + 4 * 384)
     drawn = np.asarray(Image.open(run / "curves.png"))
-    assert drawn.shape == (3 * 260, 3 * 400, 3)  # seven numbers, and the score
+    assert drawn.shape == (3 * 260, 3 * 400, 3)  # eight numbers, and the score
     last_plots = [(drawn[-260:, left : left + 400].std(2) > 20).any() for left in (0, 420, 820)]
-    assert last_plots == [True, with_val, False]
+    assert last_plots == [True, True, with_val]
 
 
 def test_an_overlay_of_a_vast_frame_shows_its_middle(tmp_path):
