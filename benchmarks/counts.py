@@ -10,7 +10,7 @@ import torch
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.recipes import METHODS, RIVALS, SELF_TRAINING, method_and_batch
+from benchmarks.recipes import METHODS, OTHER_METHODS, SELF_TRAINING, method_and_batch
 from segfast.runtime import Runtime
 from segfast.training.config import OptimiserConfig
 from segfast.training.stepper import Stepper
@@ -41,7 +41,7 @@ def totals(trace):
 
 def cases():
     """A recipe, an order and a precision."""
-    for recipe in METHODS | RIVALS:
+    for recipe in METHODS | OTHER_METHODS:
         yield from ((recipe, *way) for way in [("plain", "fp32"), ("plain", "bf16"), ("one-batch", "bf16")])
         if recipe in SELF_TRAINING:
             yield recipe, "lean", "bf16"

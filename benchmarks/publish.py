@@ -6,13 +6,13 @@ A block is the text between `<!-- generated: NAME -->` and `<!-- end -->`.
 import re
 from pathlib import Path
 
-from benchmarks import adaptation_tables, chart, results, settings_page, summaries, targets
+from benchmarks import adaptation_tables, chart, results, settings_page, summaries, targets, time_to_score
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"(<!-- generated: (\S+) -->).*?(<!-- end -->)", re.DOTALL)
 
-# Functions that return {name: markdown}.
-SOURCES = [summaries.tables, targets.tables, chart.tables, settings_page.tables, adaptation_tables.tables]
+# Each has a `tables` that returns {name: markdown}.
+SOURCES = [summaries, targets, time_to_score, chart, settings_page, adaptation_tables]
 
 
 def pages():
@@ -20,7 +20,7 @@ def pages():
 
 
 def generated():
-    return {name: markdown for source in SOURCES for name, markdown in source().items()}
+    return {name: markdown for source in SOURCES for name, markdown in source.tables().items()}
 
 
 def filled(page, blocks):

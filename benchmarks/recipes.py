@@ -5,6 +5,7 @@ import torch
 import segfast_kernels as sk
 from segfast.classes import CITYSCAPES, Classes
 from segfast.methods import cross_domain
+from segfast.methods.adapt import Adapt
 from segfast.methods.config import MaskingConfig
 from segfast.methods.daformer import Daformer
 from segfast.methods.misfit import MisfitAdapt
@@ -28,7 +29,8 @@ METHODS = {
     "misfit-pretrain": _pretraining,
     "misfit-adapt": lambda student, crop: MisfitAdapt(student),
 }
-RIVALS = {
+OTHER_METHODS = {
+    "adapt": lambda student, crop: Adapt(student),
     "mic": lambda student, crop: Daformer(student, masking=MaskingConfig()),
     "cdtrans": lambda student, crop: Daformer(student, crosses=cross_domain.cdtrans()),
     "cdtda": lambda student, crop: Daformer(student, crosses=cross_domain.cdtda()),
@@ -36,13 +38,15 @@ RIVALS = {
 
 
 def method_and_batch(recipe, encoder, crop, fused, batch_size=None, classes=19, model=Segmenter, device="cpu"):
-    """With the recipe's own head, fusion and batch size."""
-    head = "daformer" if recipe in SELF_TRAINING else "segformer"
+    """With the recipe's own head, fusion, freezing and batch size."""
+    head = "light" if recipe == "adapt" else "daformer" if recipe in SELF_TRAINING else "segformer"
     fusion = "key-swap" if "misfit" in recipe else "none"
     width = default_head_width(head, ENCODERS[encoder])
     listed = Classes(Classes.numbered(classes).names, things=CITYSCAPES.things)
     with torch.device(device):
         student = model(ModelConfig(ENCODERS[encoder], head, width, listed, fusion, 3.75), fused)
-    method = (METHODS | RIVALS)[recipe](student, crop)
+    if recipe == "adapt" and encoder.startswith("dinov2"):
+        student.encoder.freeze()
+    method = (METHODS | OTHER_METHODS)[recipe](student, crop)
     size = batch_size or (4 if recipe in ("supervised", "misfit-pretrain") else 2)
     return method, sample_batch(method, size, crop)

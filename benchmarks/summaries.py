@@ -15,17 +15,19 @@ BUDGETS = {
     "lean": {"peak_gigabytes": 4.9},
 }
 SMP = "segmentation-models-pytorch"
+PRODUCTS = "SDPA, or two matrix products"
 # What is timed, against what, the tables, and a pattern of their cases.
 HEADLINES = [
     ("DINOv2-S forward pass", "timm, transformers", "inference", "dinov2"),
     ("DINOv2-S training step", "timm, transformers", "peer-steps", "dinov2"),
-    ("ResNet-18 forward pass and step", SMP, "inference peer-steps", "resnet18"),
-    ("SegFormer forward pass and step", f"transformers, {SMP}", "inference peer-steps", "mit_"),
-    ("`evaluate` and `predict`", "a loop on timm or transformers", "commands", ""),
+    ("`evaluate` and `predict` with DINOv2-S", "A loop on timm or transformers", "commands", "dinov2"),
+    ("ResNet-18 forward pass", SMP, "inference", "resnet18"),
+    ("SegFormer forward pass", f"transformers, {SMP}", "inference", "mit_"),
+    ("ResNet-18 and SegFormer training steps", "The same", "peer-steps", "resnet18|mit_"),
     ("DAFormer and MemCDT steps", "PyTorch at equal precision", "one-core tuned-steps", "daformer|memcdt"),
-    ("Key-swap attention", "PyTorch's SDPA or two products", "attention", "key_swap"),
-    ("Self-plus-cross attention", "PyTorch's SDPA or two products", "attention", "self_cross"),
-    ("Amplitude swap, β = 0.01 and 0.09", "PyTorch's FFT", "amplitude wide-amplitude", r"β = 0\.0[19],"),
+    ("Key-swap attention", f"PyTorch: {PRODUCTS}", "attention", "key_swap"),
+    ("Self-plus-cross attention", f"PyTorch: {PRODUCTS}", "attention", "self_cross"),
+    ("Amplitude swap at β = 0.01 and 0.09", "PyTorch: a lean FFT", "amplitude wide-amplitude", r"β = 0\.0[19],"),
 ]
 
 
@@ -56,19 +58,23 @@ def _compiled(contenders):
 
 
 def _headline(report, tables, pattern):
-    """The middle case, or the lower of two, and the range. Each case is against its own fastest rival."""
+    """The middle case, or the lower of two, and the range. Each case is against its own fastest rival.
+
+    Where some cases had compiled rivals, the others would flatter, so they are left out.
+    """
     if not (cases := selected(report, tables, pattern)):
         return NOT_MEASURED
-    speeds, compiled = list(map(speedup, cases)), sum(map(bool, map(_compiled, cases)))
+    compiled = list(filter(_compiled, cases))
+    speeds = list(map(speedup, compiled or cases))
     middle = times(statistics.median_low(speeds))
-    text = middle if span(speeds) == middle else f"{middle} ({span(speeds)})"
-    return text + f", with the compiler in {compiled} of {len(cases)} cases" * bool(compiled)
+    return (middle if span(speeds) == middle else f"{middle} ({span(speeds)})") + " †" * bool(compiled)
 
 
 def _headlines(reports):
     rows = ([name, rivals, *(_headline(each, *cases) for each in reports)] for name, rivals, *cases in HEADLINES)
     header = ["Speed of", "Over the fastest of", *(_hardware(report) for report in reports)]
-    return markdown(header, rows, len(header)) if reports else ""
+    note = "† marks where the rivals also ran under `torch.compile`. Elsewhere they ran only eagerly."
+    return f"{markdown(header, rows, len(header))}\n\n{note}" if reports else ""
 
 
 def _hardware(report):

@@ -9,9 +9,9 @@ import torch
 
 import segfast_kernels as sk
 from benchmarks import rivals, tuned
-from benchmarks.recipes import METHODS, RIVALS, SELF_TRAINING, method_and_batch
+from benchmarks.recipes import METHODS, OTHER_METHODS, SELF_TRAINING, method_and_batch
 from benchmarks.results import OURS
-from benchmarks.sizes import DEVICE, FUSED, ON_GPU, REHEARSING, TINY, Job, sized, unless_rehearsing
+from benchmarks.sizes import DEVICE, FUSED, ON_GPU, REHEARSING, TINY, TINY_JOBS, VIT, Job, sized, unless_rehearsing
 from benchmarks.timing import Entrant
 from segfast.models.heads import Head
 from segfast.models.segmenter import Segmenter
@@ -22,6 +22,7 @@ from segfast_kernels import backends
 
 JOB = sized(Job(), Job("mit_b0", 2, 256, 256), replace(TINY, encoder="mit_tiny"))
 HEADLINE_JOB = sized(JOB, Job("mit_b5", 2, 256, 256), JOB)
+DEFAULT_JOBS = sized([Job(VIT, 2, 182, 182), Job("dinov2_b", 2, 560, 560)], [Job(VIT, 2, 182, 182)], TINY_JOBS[1:2])
 RECIPES = sorted(METHODS, key="memcdt".__ne__)
 STEP, LR = 500, 6e-5
 OPTIMISER = OptimiserConfig(2 * STEP, LR, warm_up=STEP // 5)
@@ -114,7 +115,12 @@ def test_step(race_steps, recipe):
     race_steps("steps", recipe, JOB, ways)
 
 
-@pytest.mark.parametrize("recipe", RIVALS)
+@pytest.mark.parametrize("job", DEFAULT_JOBS, ids=str)
+def test_default_recipe(race_steps, job):
+    race_steps("steps", "adapt", job, {name: way for name, way in WAYS.items() if not way.lean})
+
+
+@pytest.mark.parametrize("recipe", [recipe for recipe in OTHER_METHODS if recipe != "adapt"])
 def test_other_recipe(race_steps, recipe):
     race_steps("steps", recipe, JOB, {name: WAYS[name] for name in (OURS, "plain")})
 

@@ -13,7 +13,7 @@ import pytest
 from benchmarks.folders import write_folder
 from benchmarks.recipes import METHODS, method_and_batch
 from benchmarks.results import OURS
-from benchmarks.sizes import DEVICE, FUSED, ON_GPU, TINY, Job, sized, unless_rehearsing, variations
+from benchmarks.sizes import DEVICE, FUSED, ON_GPU, TINY, VIT, Job, sized, unless_rehearsing, variations
 from benchmarks.timing import seconds_of, watch_memory
 from segfast.models.weights import storage
 from segfast.training import execution
@@ -29,6 +29,7 @@ pytestmark = pytest.mark.wide
 SEGFAST = [sys.executable, "-m", "segfast"]
 START_JOB = sized(Job(), Job("mit_b0", 2, 256, 256), TINY)
 BASE = sized(Job("mit_b0", 2, 512, 512), Job("mit_b0", 2, 128, 128), TINY)
+VIT_SIDES = unless_rehearsing((182, 448), [42])
 HEAD = sized(None, "segformer", "segformer")  # a CPU would take minutes over the DAFormer head's largest crops
 
 
@@ -41,6 +42,8 @@ def arguments(folder, recipe, job, steps, fused, head=None):
         storage.save(method_and_batch(recipe, job.encoder, 32, fused, classes=job.classes)[0].student, options["init"])
     else:
         options |= {"source": data, "encoder": job.encoder, "head": head, "init": "random"}
+    if recipe == "adapt":  # as it is with pretrained weights, whatever the frames' size
+        options |= {"freeze": "encoder", "scale": 1}
     return ["train", *(f"--{name}={value}" for name, value in options.items() if value), *["--fused"] * fused]
 
 
@@ -86,6 +89,7 @@ def test_start(record, agree, tmp_path, fresh_caches, contender):
     ("recipe", "job"),
     [
         *((recipe, BASE) for recipe in METHODS if recipe != "memcdt"),
+        *(("adapt", replace(BASE, encoder=VIT, height=side, width=side)) for side in VIT_SIDES),
         *(("memcdt", replace(job, width=job.height)) for job in variations(BASE)),
     ],
     ids=str,
@@ -94,7 +98,7 @@ def test_train_command(record, agree, tmp_path, recipe, job, contender):
     """A step's time is the trainer's own `step_seconds`, which includes waiting for data."""
     steps = sized(8, 2 if job.batch * job.height**2 > 2**18 else 6, 2)
     peak = watch_memory()
-    segfast(*arguments(tmp_path, recipe, job, steps, contender == OURS, HEAD))
+    segfast(*arguments(tmp_path, recipe, job, steps, contender == OURS, None if recipe == "adapt" else HEAD))
     seconds, first = warm_step(tmp_path)
     record("wide-training", f"{recipe}, {job}", contender, seconds=seconds, **peak())
     agree((recipe, job), first["loss"], 0.05)

@@ -62,7 +62,8 @@ def test_a_loss_is_listed_against_the_fastest_rival():
 def test_a_headline_is_the_middle_case_against_its_fastest_rival():
     rivals = {"small": (9, 1.5), "middle": (2, 9), "large": (5, 4)}
     seconds = {f"dinov2_s, {x}": {"segfast": 1, "timm": a, "compiled timm": b} for x, (a, b) in rivals.items()}
-    assert "| 2.0× (1.5× to 4.0×)," in summaries.tables([raced("inference", seconds)])["headlines"]
+    seconds["dinov2_s, with no compiled rival"] = {"segfast": 1, "timm": 20}
+    assert "| 2.0× (1.5× to 4.0×) † |" in summaries.tables([raced("inference", seconds)])["headlines"]
 
 
 def test_a_case_keeps_the_figures_of_its_largest_field_in_either_order():
