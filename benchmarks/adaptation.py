@@ -28,8 +28,9 @@ RESULTS = Path(__file__).with_name("results") / "adaptation.json"
 SEEDS = (0, 1, 2)  # none of which chose a setting
 REAL_PAIRS, SCENES = list(domains.PAIRS)[:2], "scenes"
 BASELINE, OURS = "Source alone", "`adapt`"
+SHORT_STEPS = 600  # of the runs that compare methods
 # What the papers' recipes take from `adapt`, so that only the method differs.
-SHARED = ("encoder", "head", "scale", "freeze", "crop", "batch_size", "steps", "lr", "head_lr_factor")
+SHARED = ("encoder", "head", "scale", "freeze", "crop", "batch_size", "lr", "head_lr_factor")
 
 
 @dataclass(frozen=True)
@@ -42,19 +43,24 @@ def _adapting(after, **options):
     return Trial({"recipe": "misfit-adapt", **options}, after)
 
 
+def _short(**options):
+    return Trial({"steps": SHORT_STEPS, **options})
+
+
+DEFAULTS = {BASELINE: Trial({"target": None}), OURS: Trial()}
 RECIPES = {
-    BASELINE: Trial({"target": None}),
-    OURS: Trial(),
-    "`daformer`": Trial({"recipe": "daformer"}),
-    "`memcdt`": Trial({"recipe": "memcdt"}),
-    "`mic`": Trial({"recipe": "mic"}),
-    "Source alone, then `misfit-adapt`": _adapting(BASELINE, source=None, classes=None, steps=400),
-    "`supervised`": Trial({"recipe": "supervised", "target": None}),
-    "`supervised --style target`": Trial({"recipe": "supervised", "style": "target"}),
+    "`adapt` on the source alone": _short(target=None),
+    "`adapt` with a target": _short(),
+    "`daformer`": _short(recipe="daformer"),
+    "`memcdt`": _short(recipe="memcdt"),
+    "`mic`": _short(recipe="mic"),
+    "`misfit-adapt`": _adapting("`adapt` on the source alone", source=None, classes=None, steps=SHORT_STEPS // 3),
+    "`supervised`": _short(recipe="supervised", target=None),
+    "`supervised --style target`": _short(recipe="supervised", style="target"),
 }
 ABLATIONS = {
-    "`adapt --mask-ratio 0`": Trial({"mask_ratio": 0}),
-    "`adapt --dice-weight 0`": Trial({"dice_weight": 0}),
+    "`adapt --mask-ratio 0`": _short(mask_ratio=0),
+    "`adapt --dice-weight 0`": _short(dice_weight=0),
 }
 ON_THE_SCENES = {
     "RGB": Trial({"recipe": "supervised"}),
@@ -65,14 +71,14 @@ ON_THE_SCENES = {
     "RGB-D, style, self-training": _adapting("RGB-D, style", steps=200, entropy_weight=0),
     "RGB-D, style, self-training, entropy": _adapting("RGB-D, style", steps=200, entropy_weight=1),
 }
-TRIALS = RECIPES | ABLATIONS | ON_THE_SCENES
+TRIALS = DEFAULTS | RECIPES | ABLATIONS | ON_THE_SCENES
 
 
 def planned():
     """(pair, trial, seed), the most valuable first."""
-    yield from ((pair, name, SEEDS[0]) for pair in domains.PAIRS for name in (BASELINE, OURS))
-    yield from ((pair, name, seed) for seed in SEEDS[1:] for pair in REAL_PAIRS for name in (BASELINE, OURS))
-    yield from ((pair, name, SEEDS[0]) for name in list(RECIPES | ABLATIONS)[2:] for pair in REAL_PAIRS)
+    yield from ((pair, name, SEEDS[0]) for pair in domains.PAIRS for name in DEFAULTS)
+    yield from ((pair, name, seed) for seed in SEEDS[1:] for pair in REAL_PAIRS for name in DEFAULTS)
+    yield from ((pair, name, SEEDS[0]) for name in RECIPES | ABLATIONS for pair in REAL_PAIRS)
     yield from ((SCENES, name, seed) for name in ON_THE_SCENES for seed in SEEDS)
 
 

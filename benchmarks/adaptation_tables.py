@@ -16,8 +16,7 @@ def tables(path=RESULTS):
     return {
         "adaptation-headlines": _gains(runs, REAL_PAIRS),
         "adaptation-pairs": _gains(runs, domains.PAIRS),
-        "adaptation-recipes": _by_pair(runs, RECIPES),
-        "adaptation-ablation": _by_pair(runs, [OURS, *ABLATIONS]),
+        "adaptation-recipes": _by_pair(runs, RECIPES | ABLATIONS),
         "adaptation-classes": _classes(runs, REAL_PAIRS[0]),
         "adaptation-scenes": markdown(["Run", "mIoU"], ([name, _score(runs[SCENES, name])] for name in ON_THE_SCENES)),
         "adaptation-machine": _machines([run for (pair, _), found in runs.items() if pair != SCENES for run in found]),
