@@ -27,6 +27,7 @@ from segfast.training.run_folder import RunFolder
 RESULTS = Path(__file__).with_name("results") / "adaptation.json"
 SEEDS = (0, 1, 2)  # none of which chose a setting
 REAL_PAIRS, SCENES = list(domains.PAIRS)[:2], "scenes"
+FRAGILE_PAIR = "Cells, site 2 → 1"  # with the fewest labels
 BASELINE, OURS = "Source alone", "`adapt`"
 SHORT_STEPS = 600  # of the runs that compare methods
 # What the papers' recipes take from `adapt`, so that only the method differs.
@@ -77,7 +78,7 @@ TRIALS = DEFAULTS | RECIPES | ABLATIONS | ON_THE_SCENES
 def planned():
     """(pair, trial, seed), the most valuable first."""
     yield from ((pair, name, SEEDS[0]) for pair in domains.PAIRS for name in DEFAULTS)
-    yield from ((pair, name, seed) for seed in SEEDS[1:] for pair in REAL_PAIRS for name in DEFAULTS)
+    yield from ((pair, name, seed) for seed in SEEDS[1:] for pair in [*REAL_PAIRS, FRAGILE_PAIR] for name in DEFAULTS)
     yield from ((pair, name, SEEDS[0]) for name in RECIPES | ABLATIONS for pair in REAL_PAIRS)
     yield from ((SCENES, name, seed) for name in ON_THE_SCENES for seed in SEEDS)
 

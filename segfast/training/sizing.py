@@ -21,6 +21,7 @@ PATCH = 14
 FEW_FRAMES, MANY_FRAMES = 400, 24_966  # the second is GTA5
 LARGE_GPU_BYTES = 20 * 2**30
 MOST_ENLARGEMENT = 4
+LEAST_CONTEXT = 91  # pixels of a frame in a crop. With fewer, the teacher sees too little to be right
 ALIKE = 1.5  # datasets whose sides are within this factor keep them
 LEAST_CROP = 32
 SAMPLED_FRAMES = 5
@@ -67,7 +68,8 @@ class Sizing:
         return least if max(sides) > min(self.seen_side, ALIKE * least) else None
 
     def enlargement(self, side: int) -> float:
-        return round(min(max(self.seen_side / side, 1), MOST_ENLARGEMENT), 2)
+        most = min(MOST_ENLARGEMENT, self.seen_crop / min(side, LEAST_CONTEXT))
+        return round(min(max(self.seen_side / side, 1), most), 2)
 
     def crop(self, side: int, scale: float) -> int:
         return max(LEAST_CROP, min(round(self.seen_crop / scale), side))

@@ -39,11 +39,11 @@ def chosen(**options):
 
 def test_naming_data_is_enough(data, capsys):
     assert chosen(**data) == {
-        **{"encoder": "dinov2_s", "head": "light", "scale": 4, "short_side": None, "crop": 46, "batch_size": 2},
+        **{"encoder": "dinov2_s", "head": "light", "scale": 3.79, "short_side": None, "crop": 48, "batch_size": 2},
         **{"steps": 1500, "freeze": "encoder", "lr": 5e-5},
     }
     said = " ".join(capsys.readouterr().err.split())
-    assert "1,500 steps" in said and "cropped to 46 pixels" in said and said.count("--recipe misfit") == 1
+    assert "1,500 steps" in said and "cropped to 48 pixels" in said and said.count("--recipe misfit") == 1
 
 
 def test_the_baseline_and_the_fused_run_are_sized_alike(data):
@@ -66,7 +66,7 @@ def test_random_weights_are_never_frozen(data, encoder):
 
 @pytest.mark.parametrize(
     ("source", "target", "short_side", "scale"),
-    [(192, 192, None, 2), (192, 256, None, 1.5), (500, 192, 192, 2), (420, 500, 384, 1), (96, 400, 96, 4)],
+    [(192, 192, None, 2), (192, 256, None, 1.5), (500, 192, 192, 2), (420, 500, 384, 1), (40, 400, 40, 4)],
 )
 def test_frames_are_brought_to_one_size(tmp_path, capsys, source, target, short_side, scale):
     sides = {"source": source, "target": target, "val": target + 1}
@@ -75,6 +75,12 @@ def test_frames_are_brought_to_one_size(tmp_path, capsys, source, target, short_
     assert (trainer.method.student.config.short_side, trainer.method.student.config.scale) == (short_side, scale)
     assert {each.dataset.short_side for each in (*trainer.data.sources, *trainer.data.targets)} == {short_side}
     assert "depth" not in capsys.readouterr().err
+
+
+def test_small_frames_are_not_enlarged_at_the_cost_of_context():
+    """Enlarged three times, the cells' crops showed too little, and self-training lost 9 points."""
+    found = Sizing.of([range(25)], CPU)
+    assert (found.enlargement(128), found.crop(128, 2)) == (2, 91)
 
 
 def sizing(frames, gigabytes):
