@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 CROPS, LOOKS, LEAST_STEPS_BETWEEN = 16, 12, 50
 SHARE, CONFIDENT = "target_share/", "target_confident_share"  # names in metrics.jsonl
 SURE = 0.9  # the probability from which a pixel counts as confident
-SETTLED = 0.2  # of the run. Before that, shares move because the head is still learning the source
+SETTLED = 0.1  # of the run. Before that, shares move because the head is still learning the source
 GROWTH, LEAST_GROWTH = 1.5, 0.08  # a spreading class passes both: this factor, and this share of all pixels
 NEARLY_ALL, FEW_CONFIDENT = 0.02, 0.1
 

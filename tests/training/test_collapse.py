@@ -35,7 +35,7 @@ def test_trouble_is_named(lines, expected):
     assert expected in sentence
 
 
-@pytest.mark.parametrize("shares", [(0.6, 0.4, 0.3, 0.2), (0.05, 0.1, 0.2, 0.25), (0.0, *[0.5] * 9)])
+@pytest.mark.parametrize("shares", [(0.6, 0.4, 0.3, 0.2), (0.05, 0.1, 0.2, 0.25), (0.0, *[0.5] * 11)])
 def test_nearing_the_sources_shares_or_moving_early_is_no_trouble(shares):
     assert not signs(looks(*shares), 1000, SOURCE)
 

@@ -258,7 +258,7 @@ def convolve_backward(
             if Bias is not None:
                 d_bias += taps[1] * ((step >= 1) & (step <= steps)).to(tl.float32)
             if InputBias is not None:
-                d_input_bias += tl.where(exists, d_x, 0.0)
+                d_input_bias += d_x * exists.to(tl.float32)
             x_above, x_level, row = x_level, x_below, _next(row, dilation, ring)
 
     Partials += part.to(tl.int64) * 11 * CHANNELS
