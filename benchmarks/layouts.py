@@ -19,7 +19,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pycocotools import mask as rle
 
-from benchmarks.timing import watch_memory
+from benchmarks.timing import cpu_seconds_in_turns, watch_memory
 from segfast.data.layouts import open_dataset
 from segfast.data.layouts.voc import voc_colour
 from segfast.data.request import Request
@@ -142,10 +142,8 @@ LAYOUTS = {
 GROWN = dict.fromkeys(("labelme", "Pascal VOC", "Roboflow"), (5000, 20_000)) | {"COCO, polygons": (15_000, 60_000)}
 
 
-def timed(function):
-    start = time.process_time()
-    result = function()
-    return time.process_time() - start, result
+def count_labelled(read, root, totals):
+    totals.add(sum(map(np.count_nonzero, read(root))))
 
 
 def readers():
@@ -153,15 +151,13 @@ def readers():
     for name, (build, plain) in LAYOUTS.items():
         with tempfile.TemporaryDirectory() as folder:
             build(root := Path(folder), FRAMES)
-            rounds = [
-                [timed(lambda read=read: sum(map(np.count_nonzero, read(root)))) for read in (ours, plain)]
-                for _ in range(ROUNDS)
-            ]
-        assert all(mine[1] == theirs[1] for mine, theirs in rounds), "not the same work"
-        mine, theirs = (
-            1000 * statistics.median(each[0] for each in side) / FRAMES for side in zip(*rounds, strict=True)
-        )
-        ratios = sorted(theirs[0] / mine[0] for mine, theirs in rounds)
+            totals = set()
+            rounds = cpu_seconds_in_turns(
+                [partial(count_labelled, read, root, totals) for read in (ours, plain)], ROUNDS
+            )
+        assert len(totals) == 1, "not the same work"
+        mine, theirs = (1000 * statistics.median(side) / FRAMES for side in rounds)
+        ratios = sorted(theirs / mine for mine, theirs in zip(*rounds, strict=True))
         spread = f"{statistics.median(ratios):.2f}× ({ratios[0]:.2f} to {ratios[-1]:.2f})"
         print(f"| {name} | {mine:.2f} ms | {theirs:.2f} ms | {spread} |", flush=True)
 
@@ -173,7 +169,8 @@ def growth():
             with tempfile.TemporaryDirectory() as folder:
                 LAYOUTS[name][0](root := Path(folder), count)
                 size, peak = sum(path.stat().st_size for path in root.glob("*.json")), watch_memory()
-                seconds, frames = timed(lambda: len(open_dataset(root, LABELLED)))
+                start, frames = time.process_time(), len(open_dataset(root, LABELLED))
+                seconds = time.process_time() - start
                 megabytes = 1000 * peak().get("peak_gigabytes", float("nan"))
             assert frames == count
             print(f"| {name} | {count:,} | {size / 1e6:.0f} MB | {seconds:.2f} s | {megabytes:.0f} MB |", flush=True)

@@ -6,7 +6,6 @@ the smallest, so that the files are the cost.
 
 import shutil
 import statistics
-import time
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,6 +15,7 @@ import numpy as np
 import tifffile
 import torch
 
+from benchmarks.timing import cpu_seconds_in_turns
 from segfast import Predictor
 from segfast.console import messages
 from segfast.data.layouts import open_dataset
@@ -127,20 +127,14 @@ def plain_prediction(model, clip, out, confidence):
     writer.release()
 
 
-def cpu_seconds(function):
-    start = time.process_time()
-    function()
-    return time.process_time() - start
-
-
 def main():
     messages.quiet = True
     print(f"| {WIDTH}×{HEIGHT}, ms an image | segfast | Plain loop | Plain over segfast |\n|---|---|---|---|")
     for cases in (wide_cases, video_cases):
         with TemporaryDirectory() as folder:
             for name, count, *sides in cases(Path(folder)):
-                _warm_up, *rounds = ([1000 * cpu_seconds(side) / count for side in sides] for _ in range(1 + ROUNDS))
-                ours, plain = zip(*rounds, strict=True)
+                timed = cpu_seconds_in_turns(sides, 1 + ROUNDS)
+                ours, plain = ([1000 * seconds / count for seconds in rounds] for _warm_up, *rounds in timed)
                 cells = (f"{statistics.median(ms):.1f} ({min(ms):.1f} to {max(ms):.1f})" for ms in (ours, plain))
                 ratio = statistics.median(plain) / statistics.median(ours)
                 print(f"| {name} | {' | '.join(cells)} | {ratio:.2f}× |", flush=True)

@@ -97,6 +97,14 @@ class Turns:
         return found | ({"spread": statistics.quantiles(seconds)[::2]} if len(seconds) > 2 else {})
 
 
+def cpu_seconds_in_turns(functions, rounds):
+    """For each function, its CPU time in every round, summed over threads."""
+    turns = Turns({index: Entrant(function, clock=time.process_time) for index, function in enumerate(functions)})
+    for _ in range(rounds):
+        turns.take(*turns.entrants)
+    return list(turns.seconds.values())
+
+
 def watch_memory():
     """Returns a function that gives the peak since now: of a GPU's tensors, or else of the process's pages."""
     if ON_GPU:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
 
 from ..console import messages
@@ -29,8 +28,7 @@ NEARLY_ALL, FEW_CONFIDENT = 0.02, 0.1
 class CollapseWatch(Callback):
     def on_start(self, trainer: "Trainer") -> None:
         self.said: list[str] = []
-        counts = np.sum([source.label_counts.sum(0) for source in trainer.data.sources] or [np.zeros(256)], 0)
-        counts = counts[: len(trainer.data.classes)]
+        counts = trainer.data.class_pixels
         self.source = dict(zip(trainer.data.classes.names, counts / max(1, counts.sum()), strict=True))
 
     def on_log(self, trainer: "Trainer", line: Line) -> None:

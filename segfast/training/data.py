@@ -17,7 +17,7 @@ from ..data.cache import contents
 from ..data.cache.store import cache_folder
 from ..data.class_lists import read_classes
 from ..data.config import DataConfig, SamplingConfig
-from ..data.dataset import Dataset
+from ..data.dataset import Array, Dataset
 from ..data.excerpts import file_of
 from ..data.faults import some
 from ..data.layouts import scan_dataset
@@ -59,6 +59,12 @@ class TrainingData:
         """The median shorter side of the frames on which it will be used, once they are shrunk."""
         side = int(np.median((self.targets or self.sources)[0].sizes.min(1)))
         return min(side, self.short_side or side)
+
+    @property
+    def class_pixels(self) -> Array:
+        """How many of the sources' pixels each class has."""
+        totals = sum((source.label_counts.sum(0) for source in self.sources), np.zeros(256, np.int64))
+        return totals[: len(self.classes)]
 
     def crops(self, config: SamplingConfig) -> tuple[Crops, ...]:
         scales = 1 / config.scaling, config.scaling
@@ -135,8 +141,8 @@ def open_data(
     data = _as_recorded(data, options, recorded, trained_before)
     if cache := next((each.dataset.cache for each in (*in_targets, *in_sources) if each.dataset.cache), None):
         messages.print(contents.summary(cache))
-    counts = np.sum([source.label_counts.sum(0) for source in data.sources], 0)
-    if data.sources and (absent := [name for name, count in zip(classes.names, counts, strict=False) if not count]):
+    absent = [name for name, count in zip(classes.names, data.class_pixels, strict=True) if not count]
+    if data.sources and absent:
         messages.print(f"Absent from the source's labels, and so not learnt: {', '.join(absent)}.")
     return data
 

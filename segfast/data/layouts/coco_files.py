@@ -17,10 +17,9 @@ from ...errors import SegfastError
 from ..dataset import Array, Size
 from ..excerpts import Excerpt
 from ..labels import looked_up
-from .shapes import BACKGROUND, check_size, class_id, read_document
+from .shapes import BACKGROUND, MAX_COORDINATE, check_size, class_id, read_document
 
 MAX_BYTES = 2**31
-MAX_COORDINATE = 10**5
 
 _COMPRESSED = re.compile(r"(?:[P-o]{0,6}[0-O])+")  # numbers in groups of five bits, with a sixth for "goes on"
 

@@ -25,10 +25,9 @@ from ..images import MAX_PIXELS, pillow_bands
 from ..label_readers import LabelReader
 from ..parallel import spread
 from .contents import File, key
-from .shapes import BACKGROUND, Shapes, check_size, class_id, named, read_document, starts_like
+from .shapes import BACKGROUND, MAX_COORDINATE, Shapes, check_size, class_id, named, read_document, starts_like
 
 MAX_BYTES = 2**28  # a file may hold its image
-MAX_COORDINATE = 10**5
 LINE_WIDTH, POINT_RADIUS = 10, 5  # in pixels, as in labelme's own masks
 SNIFFED_FILES = 8
 

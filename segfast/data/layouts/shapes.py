@@ -13,6 +13,7 @@ from .layout import Layout
 
 BACKGROUND = "background"
 HEAD_BYTES = 2**16
+MAX_COORDINATE = 10**5
 
 
 class Shapes(Layout):
