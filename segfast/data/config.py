@@ -75,7 +75,8 @@ class DataConfig(Reading):
     )
     short_side: int | None = option(
         count,
-        "Shrink your own images until their shorter side has this many pixels. Smaller images are left as they are.",
+        "Shrink your own images until their shorter side has this many pixels. Smaller images are left as they are. "
+        "(default: none; adapt chooses it from the data)",
     )
     depth_unit: str | None = option(
         text, "Say what your own depth files count in: mm, cm, m, or a number that gives the metres in one unit."
@@ -88,7 +89,11 @@ class DataConfig(Reading):
 
 @dataclass(frozen=True)
 class SamplingConfig(Config):
-    crop: int = option(number(int, 32, 8192), "Train on square crops with a side of this many pixels.", 512)
+    crop: int = option(
+        number(int, 32, 8192),
+        "Train on square crops with a side of this many pixels. (default: 512; adapt chooses it from the data)",
+        512,
+    )
     batch_size: int = option(
         count, "Each step takes this many source crops, and as many target crops. (default: the recipe's)", 2
     )
@@ -102,12 +107,13 @@ class SamplingConfig(Config):
     rare_class_share: float = option(
         share,
         "Draw this share of the source crops by rare class sampling, and the rest uniformly. (default: in the papers' "
-        "self-training, 1 on the benchmarks and 0.5 on your own data; otherwise 0)",
+        "self-training, 1 on the benchmarks and 0.5 on your own data; 0.5 in adapt; otherwise 0)",
         0.0,
     )
     rare_class_temperature: float = option(
         number(float, 1e-3),
-        "The lower this temperature is, the more rare class sampling favours the rarest classes.",
+        "The lower this temperature is, the more rare class sampling favours the rarest classes. (default: 0.01; "
+        "1 in adapt)",
         0.01,
     )
     rare_class_pixels: int = option(

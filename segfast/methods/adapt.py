@@ -1,7 +1,7 @@
 """segfast's own method: the target's visible pixels must keep their classes when their surroundings are masked.
 
-It departs from MIC in two ways, and each keeps small classes alive. Nothing is learnt under the mask, where a guess can
-only favour the large classes. And no source is pasted on the target.
+It departs from MIC in two ways. Nothing is learnt under the mask, where a guess can only favour the large classes. And
+no source is pasted on the target.
 """
 
 from ..graphs import Tensors

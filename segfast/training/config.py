@@ -56,7 +56,8 @@ class ModelOptions(Config):
     )
     freeze: int | str = option(
         _blocks_or_encoder,
-        "Keep this many of the encoder's first blocks from training. `encoder` freezes all of it.",
+        "Keep this many of the encoder's first blocks from training. `encoder` freezes all of it. (default: 0; "
+        "encoder for a pretrained DINOv2 in adapt)",
         0,
     )
     fusion: str = option(
