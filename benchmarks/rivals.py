@@ -10,7 +10,9 @@ from torch.nn.functional import gelu, scaled_dot_product_attention
 
 import segfast_kernels as sk
 from benchmarks.sizes import ON_GPU
-from segfast_kernels.products.matmul import prefers_onednn, suits_packing
+from segfast_kernels.depthwise import on_cpu
+from segfast_kernels.products import packed
+from segfast_kernels.products.matmul import prefers_onednn
 from segfast_kernels.products.ops import _Linear
 from segfast_kernels.reference import *  # noqa: F403
 
@@ -25,13 +27,18 @@ if ON_GPU:
 
 def linear(x, weight, bias=None):
     """In oneDNN where that is quicker than MKL, as in segfast. It changes no maths, so the rivals have it too."""
-    if suits_packing(x, weight, bias):
+    if packed.suits_linear(x, weight, bias):
         return sk.linear(x, weight, bias)
     return (_Linear.apply if prefers_onednn(x, weight) else sk.reference.linear)(x, weight, bias)
 
 
 def linear_gelu(x, weight, bias=None):
-    return sk.linear_gelu(x, weight, bias) if suits_packing(x, weight, bias) else gelu(linear(x, weight, bias))
+    return sk.linear_gelu(x, weight, bias) if packed.suits_linear(x, weight, bias) else gelu(linear(x, weight, bias))
+
+
+def depthwise_gelu(*arguments):
+    """A CPU's is one call of oneDNN where no gradient is needed, which is no algorithm of ours."""
+    return (on_cpu.depthwise_gelu if on_cpu.suits_gelu(*arguments) else sk.reference.depthwise_gelu)(*arguments)
 
 
 def attending(form):

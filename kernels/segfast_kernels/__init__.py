@@ -11,7 +11,7 @@ from .depthwise.ops import depthwise_gelu, depthwise_norm_relu
 from .layer_norm.ops import add_layer_norm, layer_norm
 from .losses.ops import upsampled_argmax, upsampled_confidence, upsampled_cross_entropy, upsampled_entropy
 from .products.ops import convolution, linear, linear_gelu, split_bias
-from .resize.ops import upsampled_cat, upsampled_sum
+from .resize.ops import of_upsampled_sum, upsampled_cat, upsampled_sum
 from .separable.ops import separable_branches
 
 __all__ = [
@@ -31,6 +31,7 @@ __all__ = [
     "layer_norm",
     "linear",
     "linear_gelu",
+    "of_upsampled_sum",
     "reference",
     "self_cross_attention",
     "separable_branches",

@@ -13,7 +13,7 @@ from .depthwise.reference import depthwise_gelu, depthwise_norm_relu
 from .layer_norm.reference import add_layer_norm, layer_norm
 from .losses.reference import upsampled_argmax, upsampled_confidence, upsampled_cross_entropy, upsampled_entropy
 from .products.reference import convolution, linear, linear_gelu, split_bias
-from .resize.reference import upsampled_cat, upsampled_sum
+from .resize.reference import of_upsampled_sum, upsampled_cat, upsampled_sum
 from .separable.reference import separable_branches
 
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "layer_norm",
     "linear",
     "linear_gelu",
+    "of_upsampled_sum",
     "self_cross_attention",
     "separable_branches",
     "split_bias",

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from segfast_kernels import autocast
+from segfast_kernels.products.constants import derived
 
 from .config import ModelConfig
 from .initialisation import draw_normal, fan_out_std
@@ -36,7 +37,7 @@ class ConvNormRelu(nn.Module):
 
     def by_stage(self, stages: int) -> Sequence[Tensor]:
         """The parts of this 1×1 convolution's weight that read each stage's channels."""
-        return self.conv.weight.flatten(1).chunk(stages, 1)
+        return derived(_by_input, self.conv.weight, parts=stages)
 
     def through_stages(self, project: nn.ModuleList, features: Sequence[Tensor], ops: ModuleType) -> list[Tensor]:
         """Maps whose upsampled sum is this 1×1 convolution of the projected, upsampled, concatenated features.
@@ -47,9 +48,13 @@ class ConvNormRelu(nn.Module):
         for layer, mixer, feature in zip(project, self.by_stage(len(features)), features, strict=True):
             assert isinstance(layer, nn.Linear)
             with autocast.suspended(feature.device):
-                weight, bias = mixer @ layer.weight, mixer @ layer.bias
+                weight, bias = derived(torch.mm, mixer, layer.weight), derived(torch.mv, mixer, layer.bias)
             maps.append(ops.linear(feature, weight, bias))
         return maps
+
+
+def _by_input(weight: Tensor, parts: int) -> tuple[Tensor, ...]:
+    return weight.flatten(1).chunk(parts, 1)
 
 
 class Head(nn.Module):
@@ -69,15 +74,24 @@ class Head(nn.Module):
         """
         maps = self.embed(features, ops)
         parts = zip(*(each.chunk(len(scales)) for each in maps), strict=True) if len(scales) > 1 else [maps]
-        merged = (self.merge(part, ops, scale) for part, scale in zip(parts, scales, strict=True))
-        return [convolve(self.classifier, each, ops).permute(0, 3, 1, 2) for each in merged]
+        return [self.logits(part, ops, scale).permute(0, 3, 1, 2) for part, scale in zip(parts, scales, strict=True)]
 
     def embed(self, features: Sequence[Tensor], ops: ModuleType) -> list[Tensor]:
         """What comes before any BatchNorm, and so serves every part at once."""
         return [project(feature, ops) for project, feature in zip(self.project, features, strict=True)]
 
-    def merge(self, maps: Sequence[Tensor], ops: ModuleType, scale: Tensor | None) -> Tensor:
+    def logits(self, maps: Sequence[Tensor], ops: ModuleType, scale: Tensor | None) -> Tensor:
+        """Of one part of the batch, from what `embed` made of it."""
         raise NotImplementedError
+
+    def of_sum(self, maps: Sequence[Tensor], norm: nn.BatchNorm2d, ops: ModuleType, scale: Tensor | None) -> Tensor:
+        """Logits, where folding has left only the maps' sum to normalise."""
+
+        def classify(total: Tensor) -> Tensor:
+            return convolve(self.classifier, ops.batch_norm_relu(total, norm, scale), ops)
+
+        # Only a norm with fixed statistics treats each pixel on its own.
+        return classify(ops.upsampled_sum(maps)) if norm.training else ops.of_upsampled_sum(maps, classify)
 
 
 class SegformerHead(Head):
@@ -88,10 +102,10 @@ class SegformerHead(Head):
     def embed(self, features: Sequence[Tensor], ops: ModuleType) -> list[Tensor]:
         return self.fuse.through_stages(self.project, features, ops) if self.fold else super().embed(features, ops)
 
-    def merge(self, maps: Sequence[Tensor], ops: ModuleType, scale: Tensor | None) -> Tensor:
+    def logits(self, maps: Sequence[Tensor], ops: ModuleType, scale: Tensor | None) -> Tensor:
         if self.fold:
-            return ops.batch_norm_relu(ops.upsampled_sum(maps), self.fuse.norm, scale)
-        return self.fuse(ops.upsampled_cat(maps), ops, scale)
+            return self.of_sum(maps, self.fuse.norm, ops, scale)
+        return convolve(self.classifier, self.fuse(ops.upsampled_cat(maps), ops, scale), ops)
 
 
 class MmsegHead(Head):
@@ -104,12 +118,11 @@ class MmsegHead(Head):
     def embed(self, features: Sequence[Tensor], ops: ModuleType) -> list[Tensor]:
         return list(features)
 
-    def merge(self, maps: Sequence[Tensor], ops: ModuleType, scale: Tensor | None) -> Tensor:
+    def logits(self, maps: Sequence[Tensor], ops: ModuleType, scale: Tensor | None) -> Tensor:
         maps = [project(each, ops) for project, each in zip(self.project, maps, strict=True)]
-        if not self.fold:
-            return self.fuse(ops.upsampled_cat(maps), ops, scale)
-        mixed = list(map(ops.linear, maps, self.fuse.by_stage(len(maps))))
-        return ops.batch_norm_relu(ops.upsampled_sum(mixed), self.fuse.norm, scale)
+        if self.fold:
+            return self.of_sum(list(map(ops.linear, maps, self.fuse.by_stage(len(maps)))), self.fuse.norm, ops, scale)
+        return convolve(self.classifier, self.fuse(ops.upsampled_cat(maps), ops, scale), ops)
 
 
 class DaformerHead(Head):
@@ -126,7 +139,7 @@ class DaformerHead(Head):
             self.direct.through_stages(self.project, features, ops) if self.fold else []
         )
 
-    def merge(self, maps: Sequence[Tensor], ops: ModuleType, scale: Tensor | None) -> Tensor:
+    def logits(self, maps: Sequence[Tensor], ops: ModuleType, scale: Tensor | None) -> Tensor:
         if self.fold:
             maps, folded = maps[: len(self.project)], maps[len(self.project) :]
             direct = ops.batch_norm_relu(ops.upsampled_sum(folded), self.direct.norm)
@@ -137,7 +150,7 @@ class DaformerHead(Head):
         else:
             x, pairs = ops.upsampled_cat(maps), zip(self.depthwise, self.pointwise, strict=True)
             direct, dilated = self.direct(x, ops), [second(first(x, ops), ops) for first, second in pairs]
-        return self.fuse(torch.cat([direct, *dilated], -1), ops, scale)
+        return convolve(self.classifier, self.fuse(torch.cat([direct, *dilated], -1), ops, scale), ops)
 
 
 HEADS = {"segformer": SegformerHead, "mmseg": MmsegHead, "daformer": DaformerHead}

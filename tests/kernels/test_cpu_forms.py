@@ -1,18 +1,23 @@
 """The forms that a CPU takes at large sizes, here made to serve small ones, against the plain definitions."""
 
 import copy
+from unittest import mock
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import segfast
 import segfast_kernels as sk
+from segfast_kernels import dispatch
 from segfast_kernels.attention import in_pytorch
+from segfast_kernels.depthwise import on_cpu
 from segfast_kernels.dispatch import OPS
 from segfast_kernels.losses import banded
-from segfast_kernels.products import matmul, winograd
+from segfast_kernels.products import matmul, packed, winograd
 from segfast_kernels.products.constants import Constants, derived
+from segfast_kernels.resize import banded as banded_sum
 from segfast_kernels.separable import blocked
 from tests.kernels.test_fused_layers import CALLS, Call, check, copied, leaf, outcome, separable_branches
 from tests.support.numerics import rms
@@ -24,7 +29,9 @@ SHAPES = st.tuples(st.integers(1, 2), st.integers(4, 11), st.integers(4, 11))
 def _at_any_size(monkeypatch):
     limits = {
         matmul: {"LEAST_WORK": 1, "_PREFERS_ONEDNN": matmul.HAS_ONEDNN},
-        winograd: {"LEAST_CHANNELS": 1, "LEAST_PIXELS": 1, "BLOCK": 5},
+        winograd: {"LEAST_CHANNELS": 1, "LEAST_PIXELS": 1, "LEAST_VALUES": 1, "BLOCK": 5, "BAND": 4},
+        packed: {"LEAST_FILTERS": 1},
+        banded_sum: {"BAND": 15},
         blocked: {"LEAST_PIXELS": 1, "BLOCK": 5},
         in_pytorch: {"BLOCK_SCORES": 7},
         banded: {"CPU_BAND": 300},
@@ -58,7 +65,7 @@ def test_a_constant_weight_is_packed_and_still_follows_a_change(shape, inputs, o
     x, weight, bias = torch.randn(*shape, inputs), torch.randn(outputs, inputs), torch.randn(outputs)
     arguments, constants = (x, weight, bias if has_bias else None), Constants([weight])
     with constants.assumed():
-        assert OPS[name].choose(arguments).suits is matmul.suits_packing
+        assert OPS[name].choose(arguments).suits is packed.suits_linear
         for _ in range(2):
             torch.testing.assert_close(getattr(sk, name)(*arguments), getattr(sk.reference, name)(*arguments))
             weight.mul_(-0.5)
@@ -88,11 +95,68 @@ def test_attention_in_blocks(shape, heads, dim):
     torch.testing.assert_close(sk.key_swap_attention(q, k, v), sk.reference.key_swap_attention(q, k, v))
 
 
-@given(SHAPES, st.integers(1, 12), st.integers(1, 12))
-def test_winograds_convolution(shape, inputs, outputs):
+@given(SHAPES, st.integers(1, 12), st.integers(1, 12), st.booleans())
+def test_winograds_convolution(shape, inputs, outputs, in_onednn):
     torch.manual_seed(inputs)
     arguments = leaf(*shape, inputs), leaf(outputs, inputs, 3, 3), leaf(outputs), 1, 1
-    assert_near_float64(Call("convolution", arguments), roundings=32)
+    with mock.patch.object(matmul, "_PREFERS_ONEDNN", in_onednn and matmul.HAS_ONEDNN):
+        assert_near_float64(Call("convolution", arguments), roundings=32)
+    sk.convolution(*arguments[:2], None, 1, 1).relu_().sum().backward()  # autograd refuses this of a view
+
+
+@given(SHAPES, st.integers(1, 12), st.integers(1, 12), st.integers(1, 4), st.integers(1, 2), st.integers(0, 1))
+def test_constant_filters_are_prepared_once_and_still_follow_a_change(shape, inputs, outputs, window, stride, padding):
+    torch.manual_seed(inputs)
+    weight = torch.randn(outputs, inputs, window, window) / window / inputs**0.5
+    arguments = torch.randn(*shape, inputs), weight, torch.randn(outputs), stride, padding
+    with Constants([weight]).assumed():
+        assert OPS["convolution"].choose(arguments).suits
+        for _ in range(2):
+            torch.testing.assert_close(sk.convolution(*arguments), sk.reference.convolution(*arguments))
+            weight.mul_(-0.5)
+
+
+@given(SHAPES, st.integers(1, 20), st.booleans())
+def test_depthwise_and_gelu_in_one_call(shape, width, has_input_bias):
+    torch.manual_seed(width)
+    call = CALLS["depthwise_gelu"](torch.float32, shape, width)
+    arguments = *call.arguments, call.options["input_bias"] if has_input_bias else None
+    with torch.no_grad():
+        torch.testing.assert_close(on_cpu.depthwise_gelu(*arguments), sk.reference.depthwise_gelu(*arguments))
+        assert on_cpu.suits_gelu(*arguments)
+    assert not on_cpu.suits_gelu(*arguments)
+
+
+@given(SHAPES, st.lists(st.tuples(st.integers(1, 13), st.integers(1, 13)), min_size=1, max_size=3), st.integers(1, 9))
+@torch.no_grad()
+def test_a_function_of_an_upsampled_sum_in_bands(shape, sizes, channels):
+    torch.manual_seed(channels)
+    maps, mixer = [torch.randn(shape[0], *size, channels) for size in (shape[1:], *sizes)], torch.randn(channels, 3)
+    heights = []
+
+    def function(total):
+        heights.append(total.shape[1])
+        return total.relu() @ mixer / channels
+
+    found = sk.of_upsampled_sum(maps, function)
+    assert sum(heights) == shape[1] > max(heights)
+    torch.testing.assert_close(found, sk.reference.of_upsampled_sum(maps, function))
+
+
+@pytest.mark.parametrize(("encoder", "head"), [("timm/resnet10t", "segformer"), ("mit_tiny", "mmseg")])
+def test_a_whole_model_on_these_forms_is_the_plain_one(encoder, head):
+    torch.manual_seed(0)
+    fused = segfast.create(encoder, 3, init="random", head=head, head_width=8)
+    plain, images = copy.deepcopy(fused), torch.randn(2, 3, 32, 64)
+    plain.fused = plain.head.fold = False
+    with mock.patch.multiple(winograd, BLOCK=256, LEAST_PIXELS=128), mock.patch.object(dispatch, "watcher") as seen:
+        with torch.no_grad(), Constants(fused.parameters()).assumed():
+            found = fused.eval()(images)
+        assert {"convolution", "of_upsampled_sum"} <= {call.args[0].name for call in seen.call_args_list}
+        expected = plain.eval()(images)
+        gradients = [torch.autograd.grad(x(images).sum(), next(x.parameters()))[0] for x in (fused, plain)]
+    assert rms(found - expected) <= 1e-5 * rms(expected)
+    assert rms(gradients[0] - gradients[1]) <= 1e-4 * rms(gradients[1])
 
 
 @given(SHAPES, st.booleans())

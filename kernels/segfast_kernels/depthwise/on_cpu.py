@@ -1,4 +1,4 @@
-"""The dilated depthwise convolution on a CPU, steered to the few forms for which oneDNN has quick code.
+"""The depthwise convolutions on a CPU, steered to the few forms for which oneDNN has quick code.
 
 Those are the forward pass with no padding along the width, and the weight's gradient without dilation. The input's
 gradient is a forward pass with the weights turned round.
@@ -12,8 +12,26 @@ from torch.nn.functional import batch_norm, conv2d, pad
 from torch.nn.grad import conv2d_weight
 
 from .. import autocast
+from ..operators import is_eager
+from ..products.constants import needs_gradient
+from ..products.matmul import HAS_ONEDNN
 
 WHOLE_BYTES, PART_CHANNELS = 2**24, 64
+
+
+def suits_gelu(x: Tensor, *parameters: Tensor | None) -> bool:
+    is_usual = x.is_cpu and x.dtype == torch.float32 and x.numel() > 0
+    return HAS_ONEDNN and is_usual and is_eager() and not needs_gradient(x, *parameters)
+
+
+def depthwise_gelu(x: Tensor, weight: Tensor, bias: Tensor, input_bias: Tensor | None) -> Tensor:
+    """GELU is applied while the sums are in registers. oneDNN has no derivative of the pair."""
+    planes = (x if input_bias is None else x + input_bias.to(x.dtype)).permute(0, 3, 1, 2)
+    parameters, ones = (each.to(x.dtype).contiguous() for each in (weight, bias)), [1, 1]
+    planes = torch.ops.mkldnn._convolution_pointwise(
+        planes, *parameters, ones, ones, ones, len(weight), "gelu", [], "none"
+    )
+    return planes.permute(0, 2, 3, 1)
 
 
 def depthwise_norm_relu(x: Tensor, weight: Tensor, dilation: int, norm: nn.BatchNorm2d) -> Tensor:

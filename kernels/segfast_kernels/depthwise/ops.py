@@ -74,7 +74,11 @@ def _convolve_then_norm(x: Tensor, weight: Tensor, dilation: int, norm: nn.Batch
     return batch_norm.batch_norm_relu(reference.dilated(x, weight, dilation), norm)
 
 
-_depthwise_gelu = Op(reference.depthwise_gelu, Backend(_gelu_in_triton, ("depthwise",), _fits))
+_depthwise_gelu = Op(
+    reference.depthwise_gelu,
+    Backend(_gelu_in_triton, ("depthwise",), _fits),
+    Backend(on_cpu.depthwise_gelu, suits=on_cpu.suits_gelu),
+)
 _depthwise_norm_relu = Op(
     reference.depthwise_norm_relu,
     Backend(lambda *arguments: norm_in_triton(*arguments)[0], ("depthwise", "batch norm"), _norm_suits_triton),

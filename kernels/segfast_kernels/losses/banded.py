@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..operators import refuse_second_derivative
+from ..resize.banded import between
 from .reference import label_dtype, upsampled
 
 CPU_BAND, GPU_BAND = 2**18, 2**26  # logits
@@ -69,9 +70,7 @@ def _bands(wide: Tensor, height: int) -> Iterator[tuple[slice, Tensor, tuple[Ten
     """Upsampled rows less each pixel's largest logit, with the two cells that each row reads and the lower's share."""
     batch, classes, cells, width = wide.shape
     step = max(1, (CPU_BAND if wide.is_cpu else GPU_BAND) // max(1, batch * classes * width))
-    positions = ((torch.arange(height, dtype=wide.dtype, device=wide.device) + 0.5) * (cells / height) - 0.5).relu()
-    tops = positions.long()
-    bottoms, lower = (tops + 1).clamp(max=cells - 1), positions - tops
+    tops, bottoms, lower = between(height, cells, wide)
     for start in range(0, height, step):
         rows = slice(start, start + step)
         band = wide.index_select(2, tops[rows]).lerp_(wide.index_select(2, bottoms[rows]), lower[rows, None])

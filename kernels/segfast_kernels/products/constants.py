@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ..operators import is_eager
+
+Results = TypeVar("Results", Tensor, tuple[Tensor, ...])
 
 _current: ContextVar[WeakIdKeyDictionary | None] = ContextVar("constants", default=None)
 
@@ -46,7 +48,7 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in tensors)
 
 
-def derived(function: Callable[..., Tensor], *tensors: Tensor, **options: Any) -> Tensor:
+def derived(function: Callable[..., Results], *tensors: Tensor, **options: Any) -> Results:
     """`function(*tensors, **options)`. Of constants, the latest result is kept, and is a constant too."""
     if not are_constant(*tensors):
         return function(*tensors, **options)
@@ -57,5 +59,6 @@ def derived(function: Callable[..., Tensor], *tensors: Tensor, **options: Any) -
     if function not in kept or kept[function][0] != stamp:
         result = function(*tensors, **options)
         kept[function] = stamp, result
-        results.setdefault(result, {})
+        for each in [result] if isinstance(result, Tensor) else result:
+            results.setdefault(each, {})
     return kept[function][1]

@@ -3,13 +3,10 @@
 import torch
 from torch import Tensor
 
-from .constants import are_constant, derived, needs_gradient
-
 HAS_ONEDNN = torch.backends.mkldnn.is_available()
 _CPU = torch.cpu.get_capabilities()
 # PyTorch gives fp32 products to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN is twice as fast there.
 _PREFERS_ONEDNN = bool(HAS_ONEDNN and "AMD" in _CPU.get("cpu_name", "") and _CPU.get("avx512_f"))
-_HAS_BF16 = bool(HAS_ONEDNN and _CPU.get("avx512_bf16"))
 LEAST_WORK = 2**21  # multiplications: fewer do not repay oneDNN's setting up
 
 
@@ -30,22 +27,11 @@ def in_onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x, weight, None if bias is None else bias.contiguous(), "none", [], "")
 
 
-def suits_packing(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
-    if not are_constant(weight) or needs_gradient(x, bias):
-        return False
-    is_bf16 = _HAS_BF16 and x.dtype == weight.dtype == torch.bfloat16
-    return prefers_onednn(x, weight) or (is_bf16 and x.numel() * weight.shape[0] >= LEAST_WORK)
-
-
-def with_packed_weight(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Tensor:
-    """oneDNN otherwise lays a weight out in blocks at every call."""
-    bias = None if bias is None else bias.to(weight.dtype).contiguous()
-    activation, approximation = ("gelu", "none") if gelu else ("none", "")
-    return torch.ops.mkldnn._linear_pointwise(x, derived(_packed, weight), bias, activation, [], approximation)
-
-
-def _packed(weight: Tensor) -> Tensor:
-    return torch.ops.mkldnn._reorder_linear_weight(weight.flatten(1).contiguous())
+def batched(left: Tensor, right: Tensor) -> Tensor:
+    """torch.bmm, without a gradient."""
+    if not prefers_onednn(left[0], right[0].T):
+        return torch.bmm(left, right)
+    return torch.stack([in_onednn(rows, columns.T) for rows, columns in zip(left, right, strict=True)])
 
 
 def summed_over_rows(left: Tensor, right: Tensor) -> Tensor:

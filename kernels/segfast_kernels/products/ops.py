@@ -11,8 +11,8 @@ from torch import Tensor
 
 from .. import backends, deferral, operators
 from ..dispatch import Backend, Op
-from . import reference, winograd
-from .matmul import prefers_onednn, suits_packing, summed_over_rows, times_transposed, with_packed_weight
+from . import packed, reference, winograd
+from .matmul import prefers_onednn, summed_over_rows, times_transposed
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -92,18 +92,19 @@ class _Convolution(torch.autograd.Function):
 _linear = Op(
     reference.linear,
     Backend(_Linear.apply, suits=_defers),
-    Backend(with_packed_weight, suits=suits_packing),
+    Backend(packed.linear, suits=packed.suits_linear),
     Backend(partial(operators.apply, _Linear), suits=_suits_onednn),
 )
 _linear_gelu = Op(
     reference.linear_gelu,
-    Backend(partial(with_packed_weight, gelu=True), suits=suits_packing),
+    Backend(partial(packed.linear, gelu=True), suits=packed.suits_linear),
     Backend(lambda *arguments: torch.nn.functional.gelu(_linear(*arguments))),
 )
 _convolution = Op(
     reference.convolution,
     Backend(_Convolution.apply, suits=_defers),
     Backend(winograd.convolution, suits=_suits_winograd),
+    Backend(packed.convolution, suits=packed.suits_convolution),
 )
 _split_bias = Op(
     reference.split_bias, Backend(lambda x, bias: (None, bias), suits=lambda x, _: backends.runs("layer norm", x))

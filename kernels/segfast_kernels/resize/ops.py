@@ -3,7 +3,7 @@
 Resizing is bilinear, with corners not aligned, and keeps the dtype.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,13 +12,19 @@ from torch import Tensor
 from .. import operators
 from ..arguments import check_beside, check_maps
 from ..dispatch import Backend, Op
-from . import reference
+from . import banded, reference
 
 
 def upsampled_sum(maps: Sequence[Tensor]) -> Tensor:
     """Their sum, in one pass."""
     check_stages(maps, concatenate=False)
     return _upsampled_sum(maps)
+
+
+def of_upsampled_sum(maps: Sequence[Tensor], function: Callable[[Tensor], Tensor]) -> Tensor:
+    """`function` of their sum. It must treat each pixel on its own, since it may be given a few rows at a time."""
+    check_stages(maps, concatenate=False)
+    return _of_upsampled_sum(maps, function)
 
 
 def upsampled_cat(maps: Sequence[Tensor]) -> Tensor:
@@ -46,6 +52,11 @@ def _in_triton(concatenate: bool) -> Backend:
 
 
 _upsampled_sum = Op(reference.upsampled_sum, _in_triton(concatenate=False))
+_of_upsampled_sum = Op(
+    reference.of_upsampled_sum,
+    Backend(banded.of_upsampled_sum, suits=banded.suits),
+    Backend(lambda maps, function: function(_upsampled_sum(maps))),
+)
 _upsampled_cat = Op(reference.upsampled_cat, _in_triton(concatenate=True))
 
 

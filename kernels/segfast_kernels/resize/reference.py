@@ -1,6 +1,6 @@
 """Bilinear resizing, corners not aligned, in plain PyTorch. Maps are (batch, height, width, channels)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -12,6 +12,10 @@ from .. import autocast
 def upsampled_sum(maps: Sequence[Tensor]) -> Tensor:
     first, *others = _at_first_size(maps)
     return sum(others, first)
+
+
+def of_upsampled_sum(maps: Sequence[Tensor], function: Callable[[Tensor], Tensor]) -> Tensor:
+    return function(upsampled_sum(maps))
 
 
 def upsampled_cat(maps: Sequence[Tensor]) -> Tensor:

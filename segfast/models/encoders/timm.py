@@ -5,10 +5,14 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cache
+from types import ModuleType
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from segfast_kernels.operators import is_eager
 
 from ...errors import SegfastError, first_line
 from ..branches import Branches
@@ -45,7 +49,7 @@ class TimmEncoder(Encoder):
             return progress
         mixes = any(isinstance(each, nn.modules.batchnorm._BatchNorm) and each.training for each in self.modules())
         dtype, images = self.operand_dtype, progress.stream.permute(0, 3, 1, 2)
-        with _computing_in(dtype, images.device):
+        with _computing_in(dtype, images.device), _convolving_with(branches.ops, images):
             if mixes and branches.head_batches > 1:
                 parts = [_maps(self.backbone, part) for part in images.chunk(branches.head_batches)]
                 maps = list(map(torch.cat, zip(*parts, strict=True)))
@@ -171,3 +175,24 @@ def _computing_in(dtype: torch.dtype, device: torch.device) -> AbstractContextMa
     if dtype.itemsize > 2 or device.type == "meta":
         return nullcontext()
     return torch.autocast(device.type, dtype, cache_enabled=False)
+
+
+def _convolving_with(ops: ModuleType, images: Tensor) -> AbstractContextManager[Any]:
+    """A GPU's convolutions go to cuDNN either way, and a compiler or autocast has its own plans for them."""
+    return _Convolutions(ops) if images.is_cpu and images.dtype == torch.float32 and is_eager() else nullcontext()
+
+
+class _Convolutions(TorchFunctionMode):
+    """Hands a backbone's plain dense convolutions to the ops, whichever of timm's layers makes them."""
+
+    def __init__(self, ops: ModuleType) -> None:
+        super().__init__()
+        self.ops = ops
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        match arguments if function is torch.conv2d else ():
+            case planes, weight, bias, (stride, across), (padding, sides), (1, 1), 1:  # undilated, in one group
+                if (stride, padding, planes.ndim) == (across, sides, 4):
+                    maps = self.ops.convolution(planes.permute(0, 2, 3, 1), weight, bias, stride, padding)
+                    return maps.permute(0, 3, 1, 2)
+        return function(*arguments, **options or {})
