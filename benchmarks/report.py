@@ -82,6 +82,8 @@ def this_machine():
     with suppress(OSError, TypeError):
         hardware = hardware if gpu else re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
     hardware = re.sub(r"\((R|TM)\)", "", hardware)
+    if not gpu:  # virtual machines give one name to processors of several generations
+        hardware += f" with {torch.backends.cpu.get_cpu_capability()}"
     software = {"threads": torch.get_num_threads(), "torch": str(torch.__version__)}
     return {"hardware": hardware, "gpu": gpu, "precision": FUSED.precision, **software}
 
