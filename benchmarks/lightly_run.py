@@ -13,7 +13,7 @@ os.environ["LIGHTLY_TRAIN_EVENTS_DISABLED"] = "1"  # its telemetry
 import lightly_train
 
 camvid, weights, out = map(Path, sys.argv[1:4])
-steps, batch, crop, lr = json.loads(sys.argv[4])
+options = json.loads(sys.argv[4])
 splits = {
     split: {"images": camvid / name / "images", "masks": camvid / name / "labels"}
     for split, name in (("train", "day"), ("val", "dusk_val"))
@@ -21,11 +21,8 @@ splits = {
 lightly_train.train_semantic_segmentation(
     out=out,
     model="dinov2/vits14-noreg-notpretrained-linear",  # or it would download the weights from Meta
-    model_args={"backbone_weights": weights, "lr": lr},
+    model_args={"backbone_weights": weights} | options.pop("model_args", {}),
     data=splits | {"classes": dict(enumerate((camvid / "classes.txt").read_text("utf-8").split()))},
-    steps=steps,
-    batch_size=batch,
-    gradient_accumulation_steps=1,
-    transform_args={"image_size": (crop, crop), "val": {"smallest_max_size": {"max_size": [crop], "prob": 1.0}}},
     num_workers=0,
+    **options,
 )
