@@ -39,9 +39,6 @@ class Crops:
     scales: tuple[float, float] = (1, 1)
     rare_classes: RareClasses | None = None
 
-    def batch(self, seed: int, step: int, size: int) -> dict[str, Tensor]:
-        return _batch([self], seed, step, size)
-
     @cached_property
     def _frames(self) -> ShrunkFrames:
         return ShrunkFrames(self.dataset)

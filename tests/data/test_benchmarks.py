@@ -15,7 +15,7 @@ from segfast.data.sampling import Crops
 from segfast.data.survey import survey
 from segfast.errors import SegfastError
 from tests.support.benchmark_files import acdc, gta5, gta5_label
-from tests.support.builders import cityscapes, scene, selma, synthia, write
+from tests.support.builders import batch_of, cityscapes, scene, selma, synthia, write
 
 TRAIN, VAL = (Request(split, labels=True, depth=True) for split in ("train", "val"))
 LABELLED = Request("train", labels=True)
@@ -168,7 +168,7 @@ def test_gta5s_mismatched_pairs_are_resized_and_reported(tmp_path, capsys):
     survey(dataset)
     assert "1 GTA5 labels differ in size from their images, and are resized to them: 00002." in capsys.readouterr().err
     np.testing.assert_array_equal(dataset.read(1).label, np.array([ROAD, SKY, CAR])[scene(1)[1]])
-    batch = Crops(replace(dataset, frames=dataset.frames[1:2]), "source", 32).batch(0, 0, 8)
+    batch = batch_of(Crops(replace(dataset, frames=dataset.frames[1:2]), "source", 32), 0, 0, 8)
     np.testing.assert_array_equal(batch["source_label"] == CAR, batch["source_image"][:, 0] > 200)
 
 

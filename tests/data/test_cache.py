@@ -27,7 +27,7 @@ from segfast.data.rare_classes import RareClasses
 from segfast.data.request import Request
 from segfast.data.sampling import Batches, Crops
 from segfast.data.survey import survey
-from tests.support.builders import NAMES, cityscapes, own_folder, scene, segfast, small, trainer_for, write
+from tests.support.builders import NAMES, batch_of, cityscapes, own_folder, scene, segfast, small, trainer_for, write
 
 FRAME_BYTES = 48 * 64 * 3
 
@@ -65,7 +65,7 @@ def images_only(root, cache):
 
 def assert_as_without_cache(dataset, side=32, scales=(0.5, 2), seed=0):
     with_cache, without = (
-        Crops(each, "source", side, scales).batch(seed, 0, len(dataset))
+        batch_of(Crops(each, "source", side, scales), seed, 0, len(dataset))
         for each in (dataset, replace(dataset, cache=None))
     )
     torch.testing.assert_close(with_cache, without, rtol=0, atol=0, equal_nan=True)
@@ -246,7 +246,7 @@ def test_at_the_limit_idle_data_gives_way_and_data_in_use_does_not(tmp_path, mon
     assert len(whole_entries(cache)) == 8
     decoded.clear()
     for dataset in datasets:
-        Crops(dataset, "target", 32).batch(0, 0, 4)
+        batch_of(Crops(dataset, "target", 32), 0, 0, 4)
     assert not decoded
 
 

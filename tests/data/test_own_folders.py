@@ -16,7 +16,7 @@ from segfast.data.sampling import Crops
 from segfast.data.survey import survey
 from segfast.errors import SegfastError
 from segfast.reading import TOP_BYTE, Reading
-from tests.support.builders import NAMES, own_folder, scene, write
+from tests.support.builders import NAMES, batch_of, own_folder, scene, write
 
 IDS = np.array([[0, 1, 2, 255]], np.uint8)
 COLOURS = np.array([(128, 64, 128), (0, 0, 142), (255, 0, 0), (0, 0, 0)], np.uint8)
@@ -227,7 +227,7 @@ def test_frames_of_mixed_sizes_make_one_batch(tmp_path):
     for index, size in enumerate([(20, 20), (48, 64), (101, 37)]):
         for folder, array in zip(("images", "labels"), scene(index, size), strict=False):
             write(tmp_path / folder / f"{index}.png", array)
-    batch = Crops(open_dataset(tmp_path, Request("train", labels=True)), "source", 40).batch(0, 0, 3)
+    batch = batch_of(Crops(open_dataset(tmp_path, Request("train", labels=True)), "source", 40), 0, 0, 3)
     assert sorted(batch["source_inside"].sum((1, 2)).tolist()) == [400, 40 * 37, 1600]
 
 

@@ -20,7 +20,7 @@ from segfast.data.request import Request
 from segfast.data.sampling import Batches, Crops
 from segfast.data.survey import survey
 from tests.support.benchmark_files import acdc
-from tests.support.builders import cityscapes, own_folder, write
+from tests.support.builders import batch_of, cityscapes, own_folder, write
 
 PAPERS = SamplingConfig(rare_class_share=1)
 
@@ -60,9 +60,9 @@ def test_frames_shrink_to_the_papers_size_and_never_grow():
 
 def test_cityscapes_bands_are_rows_of_the_frame(tmp_path):
     dataset = open_dataset(cityscapes(tmp_path, size=(1024, 2048)), Request("train"))
-    whole = Crops(dataset, "target", 512).batch(0, 0, 1)["target_trusted_rows"][0]
+    whole = batch_of(Crops(dataset, "target", 512), 0, 0, 1)["target_trusted_rows"][0]
     assert whole.tolist() == [False] * 15 + [True] * 377 + [False] * 120
-    assert Crops(dataset, "target", 128).batch(0, 0, 16)["target_trusted_rows"].float().mean() > 0.6
+    assert batch_of(Crops(dataset, "target", 128), 0, 0, 16)["target_trusted_rows"].float().mean() > 0.6
 
 
 @given(seed=st.integers(0, 999), scale=st.floats(0.5, 2), side=st.sampled_from([64, 511, 512, 513, 768]))
@@ -77,12 +77,12 @@ def test_the_frames_bands_and_no_other_rows_are_ignored_whatever_the_crop(seed, 
 
 def test_a_users_own_rows_are_all_trusted(tmp_path):
     dataset = open_dataset(own_folder(tmp_path), Request("train"))
-    assert Crops(dataset, "target", 48).batch(0, 0, 4)["target_trusted_rows"].all()
+    assert batch_of(Crops(dataset, "target", 48), 0, 0, 4)["target_trusted_rows"].all()
 
 
 def test_each_epoch_shows_every_frame_in_a_new_order(tmp_path):
     crops = Crops(labelled(tmp_path, [np.eye(8, dtype=np.uint8)] * 9), "source", 8)
-    order = torch.cat([crops.batch(0, step, 3)["source_image"][:, 0, 0, 0] for step in range(6)]).tolist()
+    order = torch.cat([batch_of(crops, 0, step, 3)["source_image"][:, 0, 0, 0] for step in range(6)]).tolist()
     assert sorted(order[:9]) == sorted(order[9:]) == list(range(9))
     assert order[:9] != order[9:]
 
@@ -102,7 +102,7 @@ def test_a_batch_depends_on_seed_and_step_alone(tmp_path):
 def test_crops_that_one_class_fills_are_redrawn(tmp_path):
     label = np.zeros((16, 64), np.uint8)
     label[:, 32:] = 1
-    crops = Crops(labelled(tmp_path, [label]), "source", 16).batch(0, 0, 100)["source_label"].float().mean((1, 2))
+    crops = batch_of(Crops(labelled(tmp_path, [label]), "source", 16), 0, 0, 100)["source_label"].float().mean((1, 2))
     assert ((crops > 0.25) & (crops < 0.75)).float().mean() > 0.7  # 14% of single draws
 
 
@@ -120,7 +120,7 @@ def test_a_class_that_is_always_tiny_still_reaches_the_crops(tmp_path):
     labels = [np.tile(np.arange(2, dtype=np.uint8), (64, 32)) for _ in range(10)]
     labels[3][30, 30], labels[6][30:32, 30:32] = 2, 2
     dataset = labelled(tmp_path, labels)
-    batch = Crops(dataset, "source", 40, rare_classes=RareClasses(survey(dataset), PAPERS)).batch(0, 0, 8)
+    batch = batch_of(Crops(dataset, "source", 40, rare_classes=RareClasses(survey(dataset), PAPERS)), 0, 0, 8)
     assert (batch["source_image"] == 6).all()
     assert (batch["source_label"] == 2).flatten(1).any(1).all()
 
@@ -142,14 +142,14 @@ def test_resizing_only_the_crop_is_cropping_the_resized_frame(seed, scale, side)
 def test_acdc_keeps_the_bands_of_the_papers_crop(tmp_path):
     dataset = open_dataset(acdc(tmp_path), Request("train"))
     write(dataset.frames[0].image, np.zeros((1080, 1920, 3), np.uint8))
-    rows = Crops(replace(dataset, frames=dataset.frames[:1]), "target", 512).batch(0, 0, 4)["target_trusted_rows"]
+    rows = batch_of(Crops(replace(dataset, frames=dataset.frames[:1]), "target", 512), 0, 0, 4)["target_trusted_rows"]
     assert rows.tolist() == [[False] * 15 + [True] * 377 + [False] * 120] * 4
 
 
 def test_an_epoch_is_shuffled_once_and_not_for_each_crop(tmp_path, monkeypatch):
     dataset, purposes = labelled(tmp_path, [np.eye(8, dtype=np.uint8)]), []
     monkeypatch.setattr(sampling, "random_for", lambda *key: purposes.append(key[2]) or np.random.default_rng(0))
-    Crops(replace(dataset, frames=dataset.frames * 25_000), "source", 8).batch(0, 0, 20)
+    batch_of(Crops(replace(dataset, frames=dataset.frames * 25_000), "source", 8), 0, 0, 20)
     assert purposes.count("source order") == 1
 
 
@@ -162,7 +162,7 @@ def test_pixels_are_counted_exactly_past_float32():
 def frames_drawn(dataset, draws):
     """Under the default for a user's own data."""
     crops = Crops(dataset, "source", 8, rare_classes=RareClasses(survey(dataset), SamplingConfig(rare_class_share=0.5)))
-    return Counter(crops.batch(0, 0, draws)["source_image"][:, 0, 0, 0].tolist())
+    return Counter(batch_of(crops, 0, 0, draws)["source_image"][:, 0, 0, 0].tolist())
 
 
 @pytest.mark.parametrize(

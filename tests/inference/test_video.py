@@ -16,7 +16,7 @@ from segfast.data.sampling import Crops
 from segfast.data.survey import survey
 from segfast.data.video import Video, VideoFrame
 from segfast.inference import encoding, pictures, threads
-from tests.support.builders import own_folder, scene, segfast, small, tiny_model, trainer_for, write
+from tests.support.builders import batch_of, own_folder, scene, segfast, small, tiny_model, trainer_for, write
 from tests.support.media import write_video
 
 FRAMES = [scene(seed)[0] for seed in range(7)]
@@ -128,7 +128,7 @@ def test_a_video_as_the_target_gives_the_crops_of_its_frames(tmp_path, monkeypat
     batches = []
     for target in (write_video(tmp_path / "clip.mkv", FRAMES), tmp_path / "stills"):
         data = trainer_for(**small(source=own_folder(tmp_path / "source"), target=target, cache=cache)).data
-        batches.append(Crops(data.targets[0].dataset, "target", 32).batch(0, 0, 8))
+        batches.append(batch_of(Crops(data.targets[0].dataset, "target", 32), 0, 0, 8))
     torch.testing.assert_close(*batches, rtol=0, atol=0)
     assert "Using 4 of the 7 frames" in capsys.readouterr().err
 

@@ -7,6 +7,7 @@ from PIL import Image
 
 from segfast.__main__ import main
 from segfast.classes import Classes
+from segfast.data.sampling import Batches
 from segfast.methods.samples import sample_batch
 from segfast.models.config import ENCODERS, ModelConfig
 from segfast.models.segmenter import Segmenter
@@ -25,6 +26,10 @@ def tiny_model(fused=True, head="segformer", classes=5, things=(), **config):
         for name, value in model.named_parameters():
             value.mul_(60 if "classifier" in name else 6 if ".q." in name or ".kv." in name else 1)
     return model
+
+
+def batch_of(crops, seed, step, size):
+    return Batches((crops,), {}, size, seed)[step]
 
 
 def random_batch(method, size=2, side=64, device="cpu"):
