@@ -83,6 +83,12 @@ def share_of_matrix_rate(report, case, ours):
     return f"{_product_seconds(report, ours, case.split()[-1]) / ours['seconds']:.0%}"
 
 
+def share_of_products(report, case):
+    """Of a step on one core, what its products would take at the machine's best rate."""
+    seconds = _product_seconds(report, report.cases("products")[case]["counted"], "fp32")
+    return f"{seconds / report.cases('one-core')[case][OURS]['seconds']:.0%}"
+
+
 def losses(report):
     """How many cases had a rival, how many of them were ties, and a row for each that we lost, the worst first."""
     raced = [
@@ -160,6 +166,11 @@ def _counts(report):
     return markdown(["Counted, not timed", *names.values()], rows)
 
 
+def _products(report):
+    rows = ([case, figure(x["counted"]["flops"] / 1e9)] for case, x in report.cases("products").items())
+    return markdown(["Counted, not timed", "GFLOP in products"], rows)
+
+
 def _wide_ops(report):
     """An op a row. Each job after the first is named by how it differs."""
     cells = {tuple(case.split(", ", 1)): found for case, found in report.cases("wide-ops").items()}
@@ -207,6 +218,7 @@ RENDERERS = {
     "steps": _steps,
     "techniques": _techniques,
     "counts": _counts,
+    "products": _products,
     "ceilings": _ceilings,
     "wide-ops": _wide_ops,
     **{table: partial(_with_roofline, table) for table in ("attention", "layers", "amplitude")},

@@ -9,6 +9,7 @@ import torch
 
 import segfast_kernels as sk
 from benchmarks import rivals, tuned
+from benchmarks.products import Products
 from benchmarks.recipes import METHODS, OTHER_METHODS, SELF_TRAINING, method_and_batch
 from benchmarks.results import OURS
 from benchmarks.sizes import DEVICE, FUSED, ON_GPU, REHEARSING, TINY, TINY_JOBS, VIT, Job, sized, unless_rehearsing
@@ -24,6 +25,12 @@ JOB = sized(Job(), Job("mit_b0", 2, 256, 256), replace(TINY, encoder="mit_tiny")
 HEADLINE_JOB = sized(JOB, Job("mit_b5", 2, 256, 256), JOB)
 DEFAULT_JOBS = sized([Job(VIT, 2, 182, 182), Job("dinov2_b", 2, 560, 560)], [Job(VIT, 2, 182, 182)], TINY_JOBS[1:2])
 RECIPES = sorted(METHODS, key="memcdt".__ne__)
+ONE_CORE_CASES = [
+    (encoder, recipe)
+    for encoder in unless_rehearsing(["mit_b0", "mit_b2", "mit_b5"], ["mit_tiny"])
+    for recipe in RECIPES
+    if encoder != "mit_b5" or recipe in SELF_TRAINING
+]
 STEP, LR = 500, 6e-5
 OPTIMISER = OptimiserConfig(2 * STEP, LR, warm_up=STEP // 5)
 TOLERANCE = 0.05
@@ -73,6 +80,10 @@ def techniques():
     return ways | {OURS: Way(), f"{OURS}, all but the graph": Way(graph=False)}
 
 
+def case_of(recipe, job):
+    return f"{recipe}, {job.encoder}, crop {job.height}"
+
+
 def pinned(batch):
     return {name: value.pin_memory() if ON_GPU else value for name, value in batch.items()}
 
@@ -103,8 +114,7 @@ def enter(agree, table, recipe, job, way):
 @pytest.fixture
 def race_steps(race, agree):
     def time(table, recipe, job, ways):
-        case = f"{recipe}, {job.encoder}, crop {job.height}"
-        race(table, case, ways, lambda name: enter(agree, table, recipe, job, ways[name]))
+        race(table, case_of(recipe, job), ways, lambda name: enter(agree, table, recipe, job, ways[name]))
 
     return time
 
@@ -140,17 +150,19 @@ def test_against_the_compiler(race_steps, recipe):
 
 @pytest.mark.slow
 @pytest.mark.skipif(ON_GPU, reason="for a CPU")
-@pytest.mark.parametrize(
-    ("encoder", "recipe"),
-    [
-        (encoder, recipe)
-        for encoder in unless_rehearsing(["mit_b0", "mit_b2", "mit_b5"], ["mit_tiny"])
-        for recipe in RECIPES
-        if encoder != "mit_b5" or recipe in SELF_TRAINING
-    ],
-)
+@pytest.mark.parametrize(("encoder", "recipe"), ONE_CORE_CASES)
 def test_on_one_core(race_steps, request, encoder, recipe):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(1)
     in_fp32 = {name: replace(way, precision="fp32") for name, way in ON_ONE_CORE.items()}
     race_steps("one-core", recipe, replace(JOB, encoder=encoder), in_fp32)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(ON_GPU, reason="for a CPU")
+@pytest.mark.parametrize(("encoder", "recipe"), ONE_CORE_CASES)
+def test_products_on_one_core(record, agree, encoder, recipe):
+    job = replace(JOB, encoder=encoder)
+    with Products() as counted:
+        enter(agree, "products", recipe, job, Way(precision="fp32"))  # which takes one step
+    record("products", case_of(recipe, job), "counted", flops=counted.flops)
