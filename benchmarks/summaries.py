@@ -5,7 +5,17 @@ import statistics
 
 from benchmarks import results
 from benchmarks.results import OURS, rivals_of, speedup
-from benchmarks.tables import NOT_MEASURED, cell, figure, losses, markdown, share_of_matrix_rate, times, with_spread
+from benchmarks.tables import (
+    NOT_MEASURED,
+    cell,
+    figure,
+    losses,
+    markdown,
+    share_of_matrix_rate,
+    share_of_products,
+    times,
+    with_spread,
+)
 
 ATTENTION_OPS = ("attention", "key_swap_attention", "self_cross_attention", "cross_domain_attention")
 WORST_LOSSES = 3
@@ -34,8 +44,11 @@ HEADLINES = [
 def tables(reports=None):
     reports = sorted(results.published() if reports is None else reports, key=lambda each: not each.machine["gpu"])
     cpus = [report for report in reports if not report.machine["gpu"]]
-    of_a_cpu = {"dinov2": _dinov2, "one-core": _one_core, "budgets": _budgets}
-    found = {name: next(filter(None, map(render, cpus)), "") for name, render in of_a_cpu.items()}
+    found = {
+        "dinov2": _dinov2(cpus),
+        "one-core": _one_core(cpus),
+        "budgets": next(filter(None, map(_budgets, cpus)), ""),
+    }
     found |= {"headlines": _headlines(reports), "losses": "\n".join(map(_losses, reports))}
     return {name: text or f"{NOT_MEASURED}." for name, text in found.items()} | {"machines": _machines(reports)}
 
@@ -88,29 +101,42 @@ def _machines(reports):
     return "\n".join(lines + [f"One machine is {_hardware(x)}, with torch {x.machine['torch']}." for x in reports])
 
 
-def _dinov2(report):
-    rows = []
+def _over_the_fastest(contenders):
+    return times(speedup(contenders)) + " †" * bool(_compiled(contenders))
+
+
+def _short(report):
+    return report.machine["hardware"].rpartition(" with ")[2]
+
+
+def _dinov2(reports):
+    rows = {}
     for table, what in (("inference", "Forward"), ("peer-steps", "Step"), ("commands", "")):
-        for found in selected(report, table, "dinov2" if what else "dinov2.*fp32"):
-            case, compiled = found[OURS]["case"], _compiled(found)
-            eager = [name for name in rivals_of(found) if name not in compiled]
-            name = re.sub(r",? ?dinov2_s|, \d+ classes", "", case).lstrip(", ")
-            speeds = (times(speedup(found, *names)) if names else NOT_MEASURED for names in (eager, compiled))
-            share = cell(share_of_matrix_rate, report, case, found[OURS])
-            rows.append([f"{what}, {name}".lstrip(", "), with_spread(found[OURS]), *speeds, share])
-    return markdown(["Case", "segfast", "Over eager peers", "Over compiled peers", "Of the matrix rate"], rows)
+        for index, report in enumerate(reports):
+            for found in selected(report, table, "dinov2" if what else "dinov2.*fp32"):
+                case = found[OURS]["case"]
+                name = f"{what}, " * bool(what) + re.sub(r",? ?dinov2_s|, \d+ classes", "", case).lstrip(", ")
+                speed, share = _over_the_fastest(found), cell(share_of_matrix_rate, report, case, found[OURS])
+                row = rows.setdefault(name, [""] * 2 * len(reports))
+                row[2 * index : 2 * index + 2] = with_spread(found[OURS]), _with_share(speed, share)
+    header = (column for each in reports for column in (f"With {_short(each)}", "Over the peers"))
+    return markdown(["Case", *header], ([name, *row] for name, row in rows.items()))
 
 
-def _one_core(report):
-    cases = {tuple(case.split(", ")[:2]): found for case, found in report.cases("one-core").items()}
-    recipes, encoders = (dict.fromkeys(key[index] for key in cases) for index in (0, 1))
+def _with_share(speed, share):
+    return f"{speed} ({share})" if share else speed
 
-    def both(*key):
-        plain, tuned = (times(speedup(cases[key], *rivals)) for rivals in (["plain"], []))
-        return f"**{tuned}**{'†' * bool(_compiled(cases[key]))} ({plain})"
 
-    rows = ([f"`{x}`", *(cell(both, x, each, otherwise=NOT_MEASURED) for each in encoders)] for x in recipes)
-    return markdown(["Recipe", *(f"`{each}`" for each in encoders)], rows)
+def _one_core(reports):
+    columns = {}  # of a machine and an encoder
+    for report in reports:
+        for case, found in report.cases("one-core").items():
+            recipe, encoder, _ = case.split(", ")
+            column = columns.setdefault(f"`{encoder}`, {_short(report)}", {})
+            column[recipe] = _with_share(_over_the_fastest(found), cell(share_of_products, report, case))
+    recipes = dict.fromkeys(recipe for column in columns.values() for recipe in column)
+    rows = ([f"`{recipe}`", *(column.get(recipe, "") for column in columns.values())] for recipe in recipes)
+    return markdown(["Recipe", *columns], rows)
 
 
 def _budgets(report):

@@ -17,9 +17,10 @@ def tables(reports=None):
 
 def _table(targets, reports):
     def found(measure):
-        return next(filter(None, (cell(measure, report) for report in reports)), NOT_MEASURED)
+        return [cell(measure, report) or NOT_MEASURED for report in reports] or [NOT_MEASURED]
 
-    return markdown(["Measure", "Target", "Measured"], ([name, target, found(f)] for name, target, f in targets), 3)
+    header = ["Measure", "Target", *([report.machine["hardware"] for report in reports] or ["Measured"])]
+    return markdown(header, ([name, target, *found(measure)] for name, target, measure in targets), len(header))
 
 
 def _over(tables, pattern, *rivals):
