@@ -13,7 +13,7 @@ from benchmarks import rivals, tuned
 from benchmarks.operands import BLOCK_OPS, BRANCHES, HEAD_OPS, LOSS_OPS, assert_near, call_of, matrix_flops
 from benchmarks.results import OURS
 from benchmarks.sizes import DEVICE, FUSED, ON_GPU, TINY, Job, sized, unless_rehearsing, variations
-from benchmarks.timing import Entrant, input_sets, replayed
+from benchmarks.timing import Entrant, input_sets, replayed, seconds_of
 from segfast.models.config import ENCODERS
 from segfast.runtime import DTYPES
 from segfast_kernels.dispatch import OPS as OPS_BY_NAME
@@ -77,10 +77,17 @@ def test_ceiling_of_memory(measure):
 
 @pytest.mark.parametrize("precision", dict.fromkeys([FUSED.precision, "fp32"]))
 def test_ceiling_of_arithmetic(measure, precision):
-    """Through the quickest library that the device has."""
-    side = sized(8192, 1536, 64)
-    product = partial(sk.linear, *torch.randn(2, side, side, device=DEVICE, dtype=DTYPES[precision]))
-    measure("ceilings", f"matrix product, {precision}", OURS, *replayed([product]), flops=2 * side**3)
+    """Through the quickest library that the device has, at the side that suits it best."""
+
+    def product(side):
+        return partial(sk.linear, *torch.randn(2, side, side, device=DEVICE, dtype=DTYPES[precision]))
+
+    def rate(side):
+        run = product(side)
+        return side**3 / min(seconds_of(run) for _ in range(5))
+
+    side = max(sized([8192], [480, 720, 960, 1200, 1536], [64]), key=rate)
+    measure("ceilings", f"matrix product, {precision}", OURS, *replayed([product(side)]), flops=2 * side**3)
 
 
 @pytest.mark.parametrize(("name", "stage"), cases(range(4)))
