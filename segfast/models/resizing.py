@@ -1,6 +1,7 @@
 """Resizing inside the model, with corners not aligned."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,6 +24,11 @@ def resized(planes: Tensor, size: Sequence[int], mode: str = "bilinear") -> Tens
         maps = planes.permute(0, 2, 3, 1)  # as they lie in memory
         rows = (down @ maps.flatten(2)).unflatten(2, maps.shape[2:])
         return (across @ rows).permute(0, 3, 1, 2)
+
+
+def at_least(least: int, length: Any) -> int:
+    """An export's lengths are symbols, which `max` would pin. torch 2.11 cannot compile `sym_max` of plain numbers."""
+    return torch.sym_max(least, length) if isinstance(length, torch.SymInt) else max(least, length)
 
 
 def _matrix(old: int, new: int, mode: str, like: Tensor) -> Tensor:

@@ -73,7 +73,6 @@ def test_the_graph_names_its_free_dimensions_and_no_path(exported):
 def test_the_segformer_head_never_builds_its_stack(export_of):
     nodes = onnx.load(export_of("segformer-key-swap")[1]).graph.node
     resized = {node.output[0] for node in nodes if node.op_type == "Resize"}
-    resized = {node.output[0] for node in nodes if node.op_type == "Transpose" and node.input[0] in resized}
     assert {node.op_type for node in nodes if resized & set(node.input)} == {"Add"}
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ from ..branches import Branches
 from ..config import EncoderConfig
 from ..dropping import keep_factors
 from ..precision import matrix_operands
-from ..resizing import resized
+from ..resizing import at_least, resized
 
 
 class Progress(NamedTuple):
@@ -138,10 +138,8 @@ class Encoder(nn.Module):
         multiple = self.config.multiple
         percent = round(100 * self.scale)  # whole numbers, so that an exported graph rounds as Python does
 
-        def side(length: int) -> Any:
-            return multiple * torch.sym_max(
-                self.least_multiples, (percent * length + 50 * multiple) // (100 * multiple)
-            )
+        def side(length: int) -> int:
+            return multiple * at_least(self.least_multiples, (percent * length + 50 * multiple) // (100 * multiple))
 
         return side(height), side(width)
 

@@ -12,6 +12,7 @@ from ..branches import Branches
 from ..config import MitConfig
 from ..initialisation import draw_normal, fan_out_std
 from ..layers import LateBiasConv, LateBiasLinear, Unfinished
+from ..resizing import at_least
 from .encoder import Encoder, Progress
 from .transformer import Attention, Block, names_in
 
@@ -26,7 +27,7 @@ class Downsample(nn.Module):
     def forward(self, x: Tensor, ops: ModuleType, dtype: torch.dtype) -> Tensor:
         # An image under 29 pixels still gets one key. An exported graph must be ready for one.
         if self.least_side > 1 and (torch.compiler.is_exporting() or min(x.shape[1:3]) < self.least_side):
-            below, right = (cast(int, torch.sym_max(0, self.least_side - side)) for side in x.shape[1:3])
+            below, right = (at_least(0, self.least_side - side) for side in x.shape[1:3])
             x = pad(x, (0, 0, 0, right, 0, below))
         x, bias = self.conv.unfinished(x, ops)
         return ops.layer_norm(x, self.norm.weight, self.norm.bias, self.norm.eps, bias, dtype)
