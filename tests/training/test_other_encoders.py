@@ -10,7 +10,7 @@ import segfast
 from benchmarks.counts import trace_step
 from benchmarks.recipes import method_and_batch
 from segfast.methods import cross_domain
-from segfast.methods.config import MaskingConfig
+from segfast.methods.config import MaskingConfig, MisfitConfig
 from segfast.methods.daformer import Daformer
 from segfast.methods.misfit import MisfitAdapt
 from segfast.methods.samples import sample_batch
@@ -39,7 +39,8 @@ def student(encoder, fused, frozen=0, **config):
 METHODS = {
     "memcdt": lambda fused: Daformer(student("vit", fused, 1, scale=1.3), crosses=cross_domain.memcdt()),
     "mic": lambda fused: Daformer(student("vit", fused, head="segformer"), masking=MASKING),
-    "key-swap": lambda fused: MisfitAdapt(student("vit", fused, fusion="key-swap")),
+    # Upsampling makes neighbours at an edge equally confident, so rounding would decide a cut by rank between them.
+    "key-swap": lambda fused: MisfitAdapt(student("vit", fused, fusion="key-swap"), MisfitConfig(top_share=1)),
     "mic-resnet": lambda fused: Daformer(student(RESNET, fused, 1), masking=MASKING),
 }
 
