@@ -37,7 +37,7 @@ def main(argv=None):
     parser.add_argument("-k", default="", metavar="EXPRESSION", help="only these tests, as in pytest")
     parser.add_argument("--contenders", default="", metavar="PATTERN", help="only those whose names match")
     parser.add_argument("--part", action="append", help="only the parts whose names hold this; may be repeated")
-    parser.add_argument("--out", type=Path, help="results file (default: this machine's, in benchmarks/results/)")
+    parser.add_argument("--out", type=Path, help="a new results file, or one of this hardware, threads and torch")
     parser.add_argument("--patience", type=float, default=1, help="multiplies every time limit")
     parser.add_argument("--rehearse", action="store_true", help="tiny sizes, and nothing written in the repository")
     arguments = parser.parse_args(argv)

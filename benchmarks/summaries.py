@@ -98,7 +98,8 @@ def _hardware(report):
 def _machines(reports):
     lines = ["**Nothing has run on a GPU,** so every timing here is a CPU's."]
     lines *= not any(report.machine["gpu"] for report in reports)
-    return "\n".join(lines + [f"One machine is {_hardware(x)}, with torch {x.machine['torch']}." for x in reports])
+    machines = "; ".join(f"{_hardware(x)}, under torch {x.machine['torch']}" for x in reports)
+    return "\n".join(lines + [f"The machines are: {machines}."] * bool(reports))
 
 
 def _over_the_fastest(contenders):
