@@ -95,6 +95,28 @@ def test_attention_in_blocks(shape, heads, dim):
     torch.testing.assert_close(sk.key_swap_attention(q, k, v), sk.reference.key_swap_attention(q, k, v))
 
 
+@pytest.mark.parametrize(
+    ("has_amx", "learns", "calls_sdpa"), [(True, True, False), (True, False, True), (False, False, False)]
+)
+def test_bf16_attention_leaves_sdpa_where_it_is_slow(monkeypatch, has_amx, learns, calls_sdpa):
+    sdpa = mock.Mock(wraps=in_pytorch.scaled_dot_product_attention)
+    operands = tuple(leaf(2, 2, tokens, 16, dtype=torch.bfloat16) for tokens in (48, 32, 32))
+    with mock.patch.multiple(in_pytorch, _HAS_BF16=True, _HAS_AMX=has_amx, scaled_dot_product_attention=sdpa):
+        with torch.set_grad_enabled(learns):
+            sk.attention(*operands)
+        assert sdpa.called == calls_sdpa
+        check(Call("attention", operands), "cpu")
+
+
+@given(SHAPES, st.integers(1, 12), st.integers(1, 12), st.integers(1, 4), st.booleans())
+def test_windows_that_do_not_overlap_are_one_product(shape, inputs, outputs, window, has_bias):
+    torch.manual_seed(inputs)
+    x, weight = leaf(*shape, inputs, dtype=torch.bfloat16), leaf(outputs, inputs, window, window, dtype=torch.bfloat16)
+    call = Call("convolution", (x, weight, leaf(outputs) if has_bias else None, window, 0))
+    assert OPS["convolution"].choose(call.arguments).suits
+    check(call, "cpu")
+
+
 @given(SHAPES, st.integers(1, 12), st.integers(1, 12), st.booleans())
 def test_winograds_convolution(shape, inputs, outputs, in_onednn):
     torch.manual_seed(inputs)

@@ -11,10 +11,10 @@ from ..products.constants import needs_gradient
 from ..products.matmul import in_onednn, prefers_onednn
 
 BLOCK_SCORES = 2**18  # for each thread, so that they stay in its cache
-STORED_SCORES = 2**12, 2**26  # fewer do not repay the extra calls, and more take too much memory
 
-_CPU = torch.cpu.get_capabilities()
-_CPU_PREFERS_PRODUCTS = bool(_CPU.get("avx512_bf16") and not _CPU.get("amx_bf16"))
+_HAS_BF16, _HAS_AMX = (bool(torch.cpu.get_capabilities().get(name)) for name in ("avx512_bf16", "amx_bf16"))
+# Fewer do not repay the extra calls. More take too much memory, or with AMX more time than SDPA.
+STORED_SCORES = 2**12, 2**24 if _HAS_AMX else 2**26
 
 
 def attend(
@@ -32,10 +32,10 @@ def attend(
 
 
 def _unrouted(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """Without AMX, SDPA computes bf16 no faster than fp32, and two matrix products take under half its time."""
-    score_count = q.shape[0] * q.shape[1] * q.shape[2] * k.shape[2]
-    suits_products = q.is_cpu and q.dtype == torch.bfloat16 and _CPU_PREFERS_PRODUCTS
-    if q.is_cpu and is_eager() and not needs_gradient(q, k, v) and score_count:
+    """On a CPU, SDPA is quick in bf16 only forward and with AMX. Elsewhere two products take about half its time."""
+    score_count, learns = q.shape[0] * q.shape[1] * q.shape[2] * k.shape[2], needs_gradient(q, k, v)
+    suits_products = q.is_cpu and q.dtype == torch.bfloat16 and _HAS_BF16 and (learns or not _HAS_AMX)
+    if q.is_cpu and is_eager() and not learns and score_count:
         block = BLOCK_SCORES * torch.get_num_threads()
         if 2 * q.shape[2] * k.shape[2] >= block and (suits_products or prefers_onednn(q[0, 0], k[0, 0])):
             return _in_blocks(q, k, v, block)

@@ -51,6 +51,19 @@ def _suits_winograd(*arguments: Any) -> bool:
     return operators.is_eager() and winograd.suits(*arguments)
 
 
+def _suits_patches(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int) -> bool:
+    """In bf16, oneDNN's strided convolution takes over twice a product's time, most of it on the way back."""
+    is_tiled = (*weight.shape[2:], padding) == (stride, stride, 0) and min(x.shape[1:3]) >= stride
+    return x.is_cpu and x.dtype == weight.dtype == torch.bfloat16 and is_tiled and operators.is_eager()
+
+
+def _as_patches(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, _: int) -> Tensor:
+    """Windows that do not overlap are the rows of one matrix."""
+    rows, columns = (side // stride for side in x.shape[1:3])
+    patches = x[:, : rows * stride, : columns * stride].unflatten(2, (columns, stride)).unflatten(1, (rows, stride))
+    return _linear(patches.transpose(2, 3).flatten(3), weight.movedim(1, -1).flatten(1), bias)
+
+
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -104,6 +117,7 @@ _convolution = Op(
     reference.convolution,
     Backend(_Convolution.apply, suits=_defers),
     Backend(winograd.convolution, suits=_suits_winograd),
+    Backend(_as_patches, suits=_suits_patches),
     Backend(packed.convolution, suits=packed.suits_convolution),
 )
 _split_bias = Op(
