@@ -20,7 +20,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import segfast
 from benchmarks import tuned
-from benchmarks.sizes import RESNET, VIT
+from benchmarks.sizes import ON_GPU, RESNET, VIT
+from benchmarks.timing import seconds_of
 from segfast.exporting import daformer
 from segfast.models.config import ENCODERS, default_head_width
 from segfast_kernels import reference
@@ -63,6 +64,25 @@ def model(name, job):
     if job.encoder == VIT:
         return _UnderLightHead(_TimmsVit(job) if "timm" in name else _TransformersVit(job), job).eval()
     return (_Transformers(job) if "transformers" in name else _smp(job)).eval()
+
+
+def choose_attention(peer, run):
+    """On a CPU, SDPA can lose to two matrix products. timm and transformers offer both, and get the quicker."""
+    switches = [each for each in peer.modules() if hasattr(each, "fused_attn") or hasattr(each, "_supports_sdpa")]
+
+    def use(sdpa):
+        for module in switches:
+            if hasattr(module, "fused_attn"):
+                module.fused_attn = sdpa
+            else:
+                module.set_attn_implementation("sdpa" if sdpa else "eager")
+
+    def seconds(sdpa):
+        use(sdpa)
+        return min(seconds_of(run) for _ in range(3))
+
+    if switches and not ON_GPU:
+        use(min((True, False), key=seconds))
 
 
 def compile_in_place(peer):

@@ -20,6 +20,7 @@ from importlib import metadata
 from pathlib import Path
 
 import torch
+from torch.backends.cpu import get_cpu_capability
 
 import segfast_kernels as sk
 from benchmarks import recording, results
@@ -83,7 +84,8 @@ def this_machine():
         hardware = hardware if gpu else re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
     hardware = re.sub(r"\((R|TM)\)", "", hardware)
     if not gpu:  # virtual machines give one name to processors of several generations
-        hardware += f" with {torch.backends.cpu.get_cpu_capability()}"
+        has_amx = torch.cpu.get_capabilities().get("amx_bf16")
+        hardware = f"{hardware.removesuffix(' Processor')} with {'AMX' if has_amx else get_cpu_capability()}"
     software = {"threads": torch.get_num_threads(), "torch": str(torch.__version__)}
     return {"hardware": hardware, "gpu": gpu, "precision": FUSED.precision, **software}
 

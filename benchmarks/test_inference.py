@@ -48,6 +48,8 @@ def race_forward(race, table, job, precision, compiled=False):
             def forward():
                 return model(normalise(images.permute(0, 3, 1, 2)).to(dtype))
 
+            peers.choose_attention(model, forward)
+
         if is_compiled := "compiled" in contender:
             peers.compile_in_place(model)
         with tuned.freezing():

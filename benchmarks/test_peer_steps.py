@@ -29,20 +29,25 @@ def peers_step(contender, job, normalise, batch):
     model = peers.model(contender, job).to(DEVICE).train()
     if job.frozen:  # cast once, which is quicker than autocast
         model.encoder.to(DTYPE).requires_grad_(False)
-    if "compiled" in contender:
-        peers.compile_in_place(model)
     optimiser = torch.optim.AdamW([each for each in model.parameters() if each.requires_grad], LR, fused=True)
 
-    def step():
+    def find_gradients():
         images, labels = (batch[f"source_{name}"].to(DEVICE, non_blocking=True) for name in ("image", "label"))
         with torch.autocast(DEVICE.type, DTYPE, enabled=torch.float32 != DTYPE):
             logits = model(normalise(images))
         loss = cross_entropy(interpolate(logits.float(), labels.shape[1:], mode="bilinear"), labels.long())
         optimiser.zero_grad()
         loss.backward()
-        optimiser.step()
         return {"loss": loss}
 
+    def step():
+        results = find_gradients()
+        optimiser.step()
+        return results
+
+    peers.choose_attention(model, find_gradients)
+    if "compiled" in contender:
+        peers.compile_in_place(model)
     return step
 
 
