@@ -26,7 +26,7 @@ def resized(planes: Tensor, size: Sequence[int], mode: str = "bilinear") -> Tens
         return (across @ rows).permute(0, 3, 1, 2)
 
 
-def at_least(least: int, length: Any) -> int:
+def at_least(least: int, length: Any) -> Any:
     """An export's lengths are symbols, which `max` would pin. torch 2.11 cannot compile `sym_max` of plain numbers."""
     return torch.sym_max(least, length) if isinstance(length, torch.SymInt) else max(least, length)
 
