@@ -1,5 +1,6 @@
 """Things that befall a training process. Each is set up inside a child, before its command starts."""
 
+import ctypes
 import multiprocessing
 import os
 import resource
@@ -111,10 +112,11 @@ def few_scenes():
 
 
 def note_memory(path):
-    """The resident pages, at every line of the metrics."""
+    """The resident pages, at every line of the metrics. Free ones go back first: how many malloc keeps is chance."""
     log = trainer.RunLog.log
 
     def noted(*arguments):
+        ctypes.CDLL(None).malloc_trim(0)
         with path.open("a") as file:
             print(Path("/proc/self/statm").read_text().split()[1], file=file)
         log(*arguments)
