@@ -21,6 +21,7 @@ from segfast.data.request import Request
 from segfast.data.sampling import Batches, Crops
 from segfast.data.scenes import PAINTS, Street
 from segfast.data.survey import survey
+from segfast.training.loader import START_METHOD
 from segfast.training.styles import STYLE_SCALES
 from tests.support.builders import write
 
@@ -87,6 +88,7 @@ def test_crops(race, tmp_path, cityscapes, make_crops):
             num_workers=CORES,
             worker_init_fn=one_thread,
             persistent_workers=True,
+            multiprocessing_context=START_METHOD,
         )
         return Entrant(lambda: sum(1 for _ in loader), steps * BATCH * len(crops), clock=time.perf_counter)
 

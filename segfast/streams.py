@@ -6,14 +6,11 @@ cuBLAS workspace of the stream that recorded it (pytorch#193402), even if anothe
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TypeVar
 from weakref import WeakSet
 
 import torch
 
 import segfast_kernels as sk
-
-T = TypeVar("T")
 
 POOL_SIZE = 32
 MAIN, GRADIENTS = "main", "gradients"
@@ -51,7 +48,7 @@ _leases: WeakSet[Lease] = WeakSet()
 _current = Lease()
 
 
-def aside(work: Callable[[], T], device: torch.device, lane: int | None) -> Callable[[], T]:
+def aside[T](work: Callable[[], T], device: torch.device, lane: int | None) -> Callable[[], T]:
     """Start `work` on a GPU's side stream number `lane`, or else do it now. Call the result to wait for its value.
 
     The result holds `work`, and through it the tensors that the side stream reads. Keep it until it has been called.

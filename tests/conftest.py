@@ -58,6 +58,10 @@ def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk all that the test modules have imported
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton's bindings would report their frozen objects as leaks
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("needs a CUDA device")

@@ -73,6 +73,17 @@ print(tuple(sk.key_swap_attention(x, x, x).shape), tuple(sk.amplitude_swap(x, x,
     )
 
 
+def test_the_kernels_run_in_the_interpreter_as_it_is_installed():
+    """The other tests have it with repairs of their own."""
+    program = """
+import torch, segfast_kernels as sk
+operands = torch.randn(1, 3, 4, 8), torch.randn(8, 1, 3, 3), torch.randn(8)
+torch.testing.assert_close(sk.depthwise_gelu(*operands), sk.reference.depthwise_gelu(*operands))
+print(list(sk.fallbacks("cpu")))
+"""
+    assert run_python("-c", program, TRITON_INTERPRET="1").strip() == "['amplitude swap']"
+
+
 @pytest.mark.parametrize(
     ("machine", "major", "reason"),
     [({"_HAS_TRITON": False}, 9, "not installed"), ({"_HAS_C_COMPILER": False}, 9, "C compiler"), ({}, 7, "sm_80")],

@@ -8,12 +8,10 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 LIBRARY_PATH = Path(__file__).with_name("libsegfast.so")
 
@@ -32,7 +30,7 @@ CUDA_DTYPES = (*TRITON_DTYPES, torch.uint8)  # in the order of csrc's Dtype
 withheld: dict[str, str] = {}  # ops that this process runs in PyTorch whatever the device, each with the reason
 
 
-def _constant_when_compiled(function: F) -> F:
+def _constant_when_compiled[F: Callable[..., Any]](function: F) -> F:
     """torch.compiler.assume_constant_result, without its slow import. The compiler cannot trace ctypes or a cache."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function

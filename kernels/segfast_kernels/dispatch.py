@@ -1,13 +1,11 @@
 """An op is a table of backends, quickest first, that ends in its plain definition."""
 
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from . import backends
-
-T = TypeVar("T")
 
 
 class Backend(NamedTuple):
@@ -18,7 +16,7 @@ class Backend(NamedTuple):
     suits: Callable[..., bool] | None = None
 
 
-class Op(Generic[T]):
+class Op[T]:
     def __init__(self, definition: Callable[..., T], *quicker: Backend) -> None:
         self.name, self.definition = definition.__name__, definition
         self.backends = (*quicker, Backend(definition))

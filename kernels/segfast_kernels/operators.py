@@ -75,7 +75,10 @@ def _is_observed(first: Tensor | list[Tensor]) -> bool:
 
 @functools.cache
 def _kernels_of(package: str) -> Any:
-    return importlib.import_module(f"{package}.kernel")  # Triton may be absent, and is slow to import
+    from . import interpreting  # Triton may be absent, and is slow to import
+
+    interpreting.repair()
+    return importlib.import_module(f"{package}.kernel")
 
 
 def _no_second_derivative(*_: object) -> None:

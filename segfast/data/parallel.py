@@ -4,23 +4,19 @@ import os
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, groupby
-from typing import TypeVar
 
 from ..console import track
 from ..errors import SegfastError
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 MAX_THREADS = 16
 
 
-def spread(items: Sequence[T], limit: int) -> Sequence[T]:
+def spread[T](items: Sequence[T], limit: int) -> Sequence[T]:
     """At most `limit` of them, evenly spaced."""
     return items[:: -(-len(items) // limit) or 1]
 
 
-def in_parallel(
+def in_parallel[T, R](
     function: Callable[[T], R], items: Sequence[T], description: str, together: Callable[[T], Hashable] | None = None
 ) -> list[R | SegfastError]:
     """Each item's result, or why it has none. Neighbours with one value of `together` go to one thread, in order."""

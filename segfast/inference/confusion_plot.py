@@ -41,7 +41,7 @@ def _figure(scores: Scores) -> Figure:
     axes.set_yticks(range(count), names, fontsize=8)
     title = f"{scores.title()}\n{scores.mean_label()}: {percent(scores.miou())}"
     axes.set(xlabel="Predicted", ylabel="Truth", title=title)
-    for row, column in np.argwhere(shares.filled(0) > 0.5) if count <= MAX_NUMBERED else ():
+    for row, column in np.argwhere(shares.filled(0) > 0.5).tolist() if count <= MAX_NUMBERED else ():
         share = shares[row, column]
         axes.text(column, row, f"{share:.0f}", ha="center", va="center", size=7, c="white" if share > 50 else "black")
     return figure

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 import torch
@@ -35,8 +35,6 @@ from . import pictures
 from .network import Network
 from .threads import overlapped
 from .views import Views
-
-R = TypeVar("R")
 
 MAX_BATCH_PIXELS = 2**26  # of the frames at their own size, however small the model sees them
 OUT_OF_MEMORY = "Out of memory. Pass --batch-size 1, a --window such as 512, or a smaller --short-side."
@@ -140,14 +138,14 @@ class Predictor:
         ((_, mask),) = self._start([_sized(pixels, short_side)]).finish()
         return mask
 
-    def map(self, finish: Callable[..., R], datasets: Sequence[Dataset], confidence: bool = False) -> Iterator[R]:
+    def map[R](self, finish: Callable[..., R], datasets: Sequence[Dataset], confidence: bool = False) -> Iterator[R]:
         """`finish(number, pixels, mask)` for every frame, in order. It runs on threads, as does decoding.
 
         With `confidence`, it also gets the probability of each pixel's class.
         """
         return _finished(finish, self._masks(self._read(datasets), confidence))
 
-    def map_video(self, finish: Callable[..., R], video: Video, confidence: bool = False) -> Iterator[R]:
+    def map_video[R](self, finish: Callable[..., R], video: Video, confidence: bool = False) -> Iterator[R]:
         """As `map`. The frames pass through, and only a few are in memory at a time."""
 
         def read(frame: Array) -> _Sized:
@@ -212,7 +210,7 @@ def runtime_and_views(options: dict[str, Any]) -> tuple[Runtime, Views]:
     return for_inference(where.device, where.precision), Views(**given)
 
 
-def _finished(finish: Callable[..., R], masked: Iterable[tuple[Any, ...]]) -> Iterator[R]:
+def _finished[R](finish: Callable[..., R], masked: Iterable[tuple[Any, ...]]) -> Iterator[R]:
     numbered: Iterator[tuple[Any, ...]] = ((number, *frame) for number, frame in enumerate(masked))
     return overlapped(lambda frame: finish(*frame), numbered, lambda frame: frame[2].size)
 

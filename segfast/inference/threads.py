@@ -4,17 +4,13 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 THREADS = min(16, os.cpu_count() or 1)
 MAX_WAITING = 2 * THREADS
 MAX_WAITING_PIXELS = 2**27
 
 
-def overlapped(function: Callable[[T], R], items: Iterable[T], pixels: Callable[[T], int]) -> Iterator[R]:
+def overlapped[T, R](function: Callable[[T], R], items: Iterable[T], pixels: Callable[[T], int]) -> Iterator[R]:
     """`map` on threads, in order. Unlike `Executor.map` it runs only so far ahead, which keeps memory flat."""
     pool = ThreadPoolExecutor(THREADS)
     waiting: deque[tuple[Future[R], int]] = deque()

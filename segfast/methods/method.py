@@ -1,7 +1,6 @@
 """The base of every method, segfast's and its users'."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +13,6 @@ from ..models.segmenter import Segmenter
 from .branches import Branch, Input, Labels
 from .scheduler import Backward, Scheduler
 from .teacher import Teacher
-
-T = TypeVar("T")
 
 
 class Method(nn.Module):
@@ -105,7 +102,7 @@ class Method(nn.Module):
         share = ((confidence >= threshold) & inside).sum().to(confidence.dtype) / inside.sum()
         return Labels(classes, share * (inside & batch["target_trusted_rows"][:, :, None]), {"confident_share": share})
 
-    def aside(self, work: Callable[[], T], lane: int = 0) -> Callable[[], T]:
+    def aside[T](self, work: Callable[[], T], lane: int = 0) -> Callable[[], T]:
         """Start `work` beside the student, on a GPU's side stream. Call the result for its value.
 
         A side stream has memory of its own, which the lean order cannot spare, so there the work is done at once.

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
@@ -15,8 +15,6 @@ from .. import runtime
 from ..console import messages, results
 from ..errors import SegfastError
 from .watchdog import LOST, Watchdog
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class Ranks:
     def device(self, given: str) -> str:
         return given if self.gpu is None else f"cuda:{self.gpu}"
 
-    def from_first(self, work: Callable[[], T]) -> T:
+    def from_first[T](self, work: Callable[[], T]) -> T:
         """Only the first does the work. All wait for it, and get its result or its refusal."""
         if self.count == 1:
             return work()
@@ -58,7 +56,7 @@ class Ranks:
         distributed.all_reduce(failures, group=self.hosts)
         return next(filter(None, self.gathered(own))) if failures else None
 
-    def gathered(self, own: T) -> list[T]:
+    def gathered[T](self, own: T) -> list[T]:
         """Every rank's value, in their order."""
         values = [own] * self.count
         if self.count > 1:

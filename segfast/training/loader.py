@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from ..graphs import Tensors
 from .stopping import SIGNALS
 
 MAX_WORKERS = 8
+# Python's own default would run the user's script again in each worker, and could not take a dataset from a notebook.
+START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
 
 def default_workers(device: torch.device, processes_here: int) -> int:
@@ -34,6 +37,7 @@ def load_batches(
         num_workers=workers,
         pin_memory=pinned,
         worker_init_fn=_set_up_worker,
+        multiprocessing_context=START_METHOD if workers else None,
         generator=torch.Generator(),  # or starting it would take a number from the caller's
     )
     # PyTorch's SIGCHLD handler would raise in the middle of a step. The iterator notices a dead worker without it.

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ..errors import SegfastError
 from ..options import Config, declared, parsed, path, read_options, spelled
@@ -13,8 +13,6 @@ from .distributed import Ranks
 from .recipes import COMMON_OPTIONS, OPTIONS, RECIPES, defaults_of
 from .record import FILES, MAY_DIFFER_BETWEEN_RANKS, Record, as_text, digest_of, other_run
 from .run_folder import RunFolder
-
-C = TypeVar("C", bound=Config)
 
 
 class Options:
@@ -70,7 +68,7 @@ class Options:
         self.resolved[name] = self.peek(name)
         return self.resolved[name]
 
-    def config(self, kind: type[C], unused: Collection[str] = ()) -> C:
+    def config[C: Config](self, kind: type[C], unused: Collection[str] = ()) -> C:
         """The fields in `unused` keep their defaults, since this run has no use for them."""
         fields = [field for field in dataclasses.fields(kind) if field.name not in unused]
         values = {field.name: self.peek(field.name, field.default) for field in fields}

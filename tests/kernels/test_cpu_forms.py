@@ -101,6 +101,7 @@ def test_attention_in_blocks(shape, heads, dim):
 def test_bf16_attention_leaves_sdpa_where_it_is_slow(monkeypatch, has_amx, learns, calls_sdpa):
     sdpa = mock.Mock(wraps=in_pytorch.scaled_dot_product_attention)
     operands = tuple(leaf(2, 2, tokens, 16, dtype=torch.bfloat16) for tokens in (48, 32, 32))
+    monkeypatch.setattr(in_pytorch, "BLOCK_SCORES", 2**18)  # this CPU may have no bf16 for oneDNN
     with mock.patch.multiple(in_pytorch, _HAS_BF16=True, _HAS_AMX=has_amx, scaled_dot_product_attention=sdpa):
         with torch.set_grad_enabled(learns):
             sk.attention(*operands)

@@ -29,7 +29,6 @@ def _context():
 def _live(work, log, variables, preparations):
     os.setsid()
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    multiprocessing.set_start_method("fork", force=True)
     os.environ.update(variables)
     for stream in (1, 2):
         os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), stream)

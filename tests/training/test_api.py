@@ -15,6 +15,7 @@ from segfast.models.segmenter import Segmenter
 from segfast_kernels import backends
 from tests.support import own_method
 from tests.support.builders import NAMES, scene, small, tiny_model, train
+from tests.support.processes import run_python
 from tests.support.runs import assert_same_run, assert_same_weights, metrics, saved_step
 
 
@@ -34,6 +35,23 @@ def test_fit_is_the_command(tmp_path, data):
 
 def test_two_runs_in_one_second_have_their_own_folders(data):
     assert len({segfast.fit(**small(**data, steps=1, seed=seed)).folder for seed in (0, 1)}) == 2
+
+
+def test_workers_need_no_main_guard_and_no_dataset_that_pickles(tmp_path):
+    (tmp_path / "script.py").write_text(f"""
+import numpy as np, segfast
+
+class Frames(list):
+    def __reduce__(self):
+        raise TypeError("it holds an open file")
+
+print("started")
+frames = Frames([(np.zeros((32, 32, 3), np.uint8), np.eye(32, dtype=np.uint8))] * 2)
+run = segfast.fit(source=frames, classes=["off", "on"], **{small(recipe="supervised", steps=2, workers=1)!r})
+print("ended at", run.metrics[-1]["step"])
+""")
+    printed = run_python("script.py", cwd=tmp_path)
+    assert printed.count("started") == 1 and "ended at 2" in printed
 
 
 def as_tensors(image, label, depth):

@@ -3,15 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ..operators import is_eager
-
-Results = TypeVar("Results", Tensor, tuple[Tensor, ...])
 
 _current: ContextVar[WeakIdKeyDictionary | None] = ContextVar("constants", default=None)
 
@@ -48,7 +46,9 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in tensors)
 
 
-def derived(function: Callable[..., Results], *tensors: Tensor, **options: Any) -> Results:
+def derived[Results: (Tensor, tuple[Tensor, ...])](
+    function: Callable[..., Results], *tensors: Tensor, **options: Any
+) -> Results:
     """`function(*tensors, **options)`. Of constants, the latest result is kept, and is a constant too."""
     if not are_constant(*tensors):
         return function(*tensors, **options)
