@@ -62,9 +62,8 @@ def test_a_training_checkpoint_opens_without_mmengine(tmp_path, theirs, zipped):
         "meta": {"dataset_meta": dataset, "seed": np.int64(3)},
         "state_dict": theirs.state_dict(),
         "message_hub": {"log_scalars": {"train/loss": HistoryBuffer()}, "runtime_info": {"best": np.float32(0.5)}},
+        "optimizer": [ConfigDict(lr=1), argparse.Namespace(out=Path("runs"))],
     }
-    if zipped:
-        content["optimizer"] = [ConfigDict(lr=1), argparse.Namespace(out=Path("runs"))]
     with pytest.MonkeyPatch.context() as patch:
         name = "mmengine.logging.history_buffer"
         for module in ("mmengine", "mmengine.logging", name):

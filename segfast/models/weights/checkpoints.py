@@ -10,19 +10,11 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from ...errors import SegfastError
-
-# What mmcv and mmengine pickle. PyTorch lists such names itself, except in files of its older, unzipped format.
-_OPENMMLAB_NAMES = (
-    *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")),
-    "numpy.dtype",
-    "numpy.ndarray",
-    "builtins.getattr",
-    "mmengine.logging.history_buffer.HistoryBuffer",
-)
+from . import unzipped
 
 
 class _Inert:
-    """Stands in for each class and function that PyTorch's restricted unpickler does not trust.
+    """Stands in for each class and function that a restricted unpickler does not trust.
 
     Training checkpoints keep logs, scores and settings in such objects. None is needed, so none is imported or built.
     """
@@ -64,10 +56,12 @@ def read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 def _unpickle(path: Path, zipped: bool) -> Any:
-    untrusted = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipped else _OPENMMLAB_NAMES
+    if not zipped:
+        return unzipped.load(path, _Inert)
+    untrusted = torch.serialization.get_unsafe_globals_in_checkpoint(path)
     with torch.serialization.safe_globals([(_Inert, name) for name in untrusted]):
         # Mapped, so that a training checkpoint's teacher and optimiser are never read.
-        return torch.load(path, "cpu", weights_only=True, mmap=zipped and _is_uncompressed(path))
+        return torch.load(path, "cpu", weights_only=True, mmap=_is_uncompressed(path))
 
 
 def _is_uncompressed(path: Path) -> bool:
