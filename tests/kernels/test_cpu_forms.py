@@ -139,6 +139,21 @@ def test_constant_filters_are_prepared_once_and_still_follow_a_change(shape, inp
             weight.mul_(-0.5)
 
 
+@pytest.mark.skipif(not matmul.HAS_ONEDNN, reason="needs oneDNN")
+def test_packed_filters_suit_each_size_of_map(capfd):
+    """oneDNN would quietly convert another layout at every call, at fifty times the cost of the convolution."""
+    weight = torch.randn(256, 256, 3, 3)
+    with Constants([weight]).assumed():
+        for size in ((12, 16), (4, 6), (2, 3), (6, 8)):
+            arguments = torch.randn(1, *size, 256), weight, None, 1, 1
+            packed.convolution(*arguments)
+            capfd.readouterr()
+            with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON):
+                packed.convolution(*arguments)
+            log = capfd.readouterr().out
+            assert "exec,cpu,convolution" in log and "256x256x3x3" not in log
+
+
 @given(SHAPES, st.integers(1, 20), st.booleans())
 def test_depthwise_and_gelu_in_one_call(shape, width, has_input_bias):
     torch.manual_seed(width)

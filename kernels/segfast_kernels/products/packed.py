@@ -30,7 +30,8 @@ def suits_convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *_: int) -
 
 def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int) -> Tensor:
     geometry = [padding] * 2, [stride] * 2, [1, 1], 1
-    planes, packed = x.permute(0, 3, 1, 2), derived(_packed_filters, weight, geometry=geometry)
+    planes = x.permute(0, 3, 1, 2)
+    packed = derived(_packed_filters, weight, geometry=geometry, shape=planes.shape)
     planes = torch.ops.mkldnn._convolution_pointwise(planes, packed, _like(weight, bias), *geometry, "none", [], "")
     return planes.permute(0, 2, 3, 1)
 
@@ -43,5 +44,6 @@ def _packed_matrix(weight: Tensor) -> Tensor:
     return torch.ops.mkldnn._reorder_linear_weight(weight.flatten(1).contiguous())
 
 
-def _packed_filters(weight: Tensor, geometry: tuple[object, ...]) -> Tensor:
-    return torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry)
+def _packed_filters(weight: Tensor, geometry: tuple[object, ...], shape: torch.Size) -> Tensor:
+    """The layout depends on the maps' shape, and converting a wrong one takes far longer than the convolution."""
+    return torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, shape)
