@@ -9,6 +9,7 @@ from . import backends
 from .tile_table import TILES
 
 MOST_REPEATED = 4096
+_OPTIONS = {"warmup": False, "enable_fp_fusion": True}  # Triton 3.10 would otherwise stop fusing multiply-adds
 _VALUES = frozenset([int, float, bool, tuple, type(None)])
 
 repeated: dict[tuple[Any, ...], tuple[Callable[..., None], list[Any]]] = {}  # a launcher, and its named arguments
@@ -40,10 +41,10 @@ def launch(kernel: Any, programs: int, /, *arguments: Any, **constants: Any) -> 
     layouts = [each if type(each) in _VALUES else (each.dtype, each.data_ptr() & 15) for each in arguments]
     key = id(kernel), index, programs, *layouts, *constants.values()
     if type(arguments[0]) is tuple:  # of tensors, which a key must not keep alive
-        kernel.run(*arguments, grid=(programs,), warmup=False, **constants)
+        kernel.run(*arguments, grid=(programs,), **_OPTIONS, **constants)
     elif known := repeated.get(key):
         known[0](*arguments, *known[1])
-    elif built := kernel.run(*arguments, grid=(programs,), warmup=False, **constants):
+    elif built := kernel.run(*arguments, grid=(programs,), **_OPTIONS, **constants):
         _remember(key, built, programs, [constants[name] for name in kernel.arg_names[len(arguments) :]])
     return None
 

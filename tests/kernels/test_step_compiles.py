@@ -57,7 +57,9 @@ print(dry_launch.launch_count(), len(launching.repeated))
 
 
 def test_a_repeated_launch_reuses_its_build_unless_the_alignment_differs(tmp_path):
-    assert run_python("-c", REPEATS, **dry_launch.environment(tmp_path)).split() == ["5", "2"]
+    """Nor does Triton warn of a default that the launch leaves to it."""
+    printed = run_python("-W", "error:TRITON_DEFAULT", "-c", REPEATS, **dry_launch.environment(tmp_path))
+    assert printed.split() == ["5", "2"]
 
 
 @given(st.sampled_from([32, 64, 96, 128, 160, 256, 320, 384, 512, 768, 1024]), st.integers(1, 10**6))
