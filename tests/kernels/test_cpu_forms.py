@@ -19,8 +19,8 @@ from segfast_kernels.products import matmul, packed, winograd
 from segfast_kernels.products.constants import Constants, derived
 from segfast_kernels.resize import banded as banded_sum
 from segfast_kernels.separable import blocked
-from tests.kernels.test_fused_layers import CALLS, Call, check, copied, leaf, outcome, separable_branches
 from tests.support.numerics import rms
+from tests.support.op_calls import CALLS, Call, check, copied, leaf, outcome, separable_branches
 
 SHAPES = st.tuples(st.integers(1, 2), st.integers(4, 11), st.integers(4, 11))
 
