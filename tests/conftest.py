@@ -19,10 +19,14 @@ os.environ.pop("TRITON_INTERPRET", None)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts its background jobs with it ignored
 
 from segfast import graphs  # noqa: E402
+from segfast.data.cache import contents  # noqa: E402
+from segfast.files import default_cache  # noqa: E402
 from segfast.training import figures  # noqa: E402
 from segfast_kernels import backends  # noqa: E402  (reads TRITON_INTERPRET)
 from tests.support import emulated_graphs  # noqa: E402
 from tests.support.devices import needs_kernel  # noqa: E402
+
+CACHE = default_cache()
 
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"
@@ -30,6 +34,7 @@ if not HAS_GPU:
 
     interpreter.support_bfloat16()
     interpreter.support_runtime_loop_bounds()
+    interpreter.skip_idle_work()
     interpreter.check_bounds()
 
 if "PYTEST_XDIST_WORKER" in os.environ:
@@ -74,15 +79,23 @@ def _nothing_stays_withheld():
     backends.withheld.clear()
 
 
+@pytest.fixture(autouse=True)
+def _nothing_stays_cached():
+    """Or each run would weigh the decoded data of every test before it."""
+    yield
+    contents.clear(CACHE)
+
+
 @pytest.fixture
-def real_curves():
-    """For a test whose runs must plot their metrics."""
+def real_figures():
+    """For a test whose runs must plot their metrics, and draw their overlays at full size."""
 
 
 @pytest.fixture(autouse=True)
-def _blank_curves(request, monkeypatch):
-    """Plotting would be a third of a small run's time."""
-    if "real_curves" not in request.fixturenames:
+def _cheap_figures(request, monkeypatch):
+    """They would be a third of a small run's time."""
+    if "real_figures" not in request.fixturenames:
+        monkeypatch.setattr(figures, "OVERLAY_WIDTH", 32)
         monkeypatch.setattr(figures, "curves", lambda lines: Image.new("RGB", (1, 1)))
 
 

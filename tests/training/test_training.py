@@ -25,7 +25,7 @@ from tests.support.runs import assert_same_run, metrics
 @pytest.mark.parametrize(
     ("fused", "batch_size", "crop"), [(True, 1, 64), pytest.param(None, 3, 33, marks=pytest.mark.long)]
 )
-@pytest.mark.usefixtures("real_curves")
+@pytest.mark.usefixtures("real_figures")
 def test_each_recipe_leaves_a_run_folder_and_a_table(tmp_path, capsys, data, recipe, fused, batch_size, crop):
     run = train(recipe=recipe, **data, out=tmp_path / "run", fused=fused, batch_size=batch_size, crop=crop)
     assert [line["step"] for line in metrics(run)] == [1, 2, 3]

@@ -91,7 +91,7 @@ def test_a_panel_has_a_column_for_each_picture():
 
 
 @pytest.mark.parametrize(("with_val", "columns"), [(True, 3), (False, 2)])
-@pytest.mark.usefixtures("real_curves")
+@pytest.mark.usefixtures("real_figures")
 def test_a_run_ends_with_curves_and_overlays(tmp_path, data, with_val, columns):
     run = train(**data | ({} if with_val else {"val": None}), out=tmp_path / "run")
     assert Image.open(run / "overlays.jpg").size == (columns * 512, CAPTION_HEIGHT + 4 * 384)
@@ -101,6 +101,7 @@ def test_a_run_ends_with_curves_and_overlays(tmp_path, data, with_val, columns):
     assert last_plots == [True, True, with_val]
 
 
+@pytest.mark.usefixtures("real_figures")
 def test_an_overlay_of_a_vast_frame_shows_its_middle(tmp_path):
     source = own_folder(tmp_path / "wide", frames=1, size=(40, 4000))
     run = train(recipe="misfit-pretrain", source=source, style="none", steps=1, out=tmp_path / "run")
