@@ -73,6 +73,7 @@ print(tuple(sk.key_swap_attention(x, x, x).shape), tuple(sk.amplitude_swap(x, x,
     )
 
 
+@pytest.mark.long
 def test_the_kernels_run_in_the_interpreter_as_it_is_installed():
     """The other tests have it with repairs of their own."""
     program = """

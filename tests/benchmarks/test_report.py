@@ -48,6 +48,7 @@ def outcomes(entries):
     return {name.rpartition("::test_")[2]: entry["outcome"] for name, entry in entries.items()}
 
 
+@pytest.mark.long
 def test_a_crash_a_hang_and_a_failure_stop_nothing_else(run):
     command = Part("command", 120, ("-c", "raise SystemExit('no compiler')"), is_pytest=False)
     all_passed, found = run("first", [toys("hang", seconds=6), command, toys("not hang")])

@@ -196,6 +196,7 @@ def builder(root, cache, killed_after):
     return subprocess.Popen([sys.executable, "-c", BUILDER, root, cache, str(killed_after)], stdout=subprocess.PIPE)
 
 
+@pytest.mark.long
 def test_a_kill_loses_only_the_files_in_hand(tmp_path, decoded):
     root, cache = own_folder(tmp_path / "data", frames=60, labels=False, depth=False), tmp_path / "cache"
     with builder(root, cache, killed_after=40) as process:

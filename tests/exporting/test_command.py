@@ -36,7 +36,7 @@ def assert_refused(folder, message, model, **options):
     assert contents(folder) == before
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", long_for(FORMATS, "onnx"))
 def test_only_the_export_appears_and_others_may_read_it(tmp_path, capsys, format):
     if format == "onnx":
         pytest.importorskip("onnxruntime")

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from segfast import Predictor
 from segfast.data.layouts import open_dataset
 from segfast.data.request import Request
@@ -37,6 +39,7 @@ torch.multiprocessing.start_processes(work, (Path(sys.argv[1]),), 3, start_metho
 """
 
 
+@pytest.mark.long
 def test_every_rank_gets_the_whole_score_or_the_same_error(tmp_path, model):
     for name, frames in {"damaged": 3, "two": 2, "seven": 7}.items():
         own_folder(tmp_path / name, frames)

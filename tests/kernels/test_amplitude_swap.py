@@ -80,6 +80,7 @@ def test_each_dtype(device, dtype, size, beta):
     assert_matches_numpy(*torch.rand(2, 1, 2, *size, device=device).to(dtype), beta)
 
 
+@pytest.mark.long
 @given(height=st.integers(1, 50), width=st.integers(1, 50), beta=st.floats(0, 1), one_target=st.booleans())
 def test_any_size(device, height, width, beta, one_target):
     torch.manual_seed(0)

@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import segfast_kernels as sk
 from segfast_kernels import backends
 from tests.support.devices import needs_kernel, needs_memory
+from tests.support.marks import long_for
 from tests.support.numerics import assert_as_accurate, rms
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
@@ -82,7 +83,7 @@ def test_the_definitions_are_the_papers_formulas():
 
 
 @every_variant
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", long_for(DTYPES, torch.float16))
 @pytest.mark.parametrize(("dim", "keys"), [(32, 70), (64, 128)])
 def test_kernels_match_the_definition(kernel_device, variant, dtype, dim, keys):
     assert_matches_reference(variant, inputs_of(variant, kernel_device, dtype, keys=keys, dim=dim))
@@ -94,6 +95,7 @@ def test_pytorch_form_matches_the_definition(variant, dtype):
     assert_matches_reference(variant, inputs_of(variant, "cpu", dtype, batch=2))
 
 
+@pytest.mark.long
 @given(
     variant=st.sampled_from(list(VARIANTS)),
     dtype=st.sampled_from(DTYPES),

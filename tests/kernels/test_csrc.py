@@ -39,6 +39,7 @@ def test_the_emulation_catches_a_planted_fault(tmp_path, sanitizer, line, fault,
     assert report in run_sanitized(tmp_path, sanitizer, tmp_path / "faulty.cu").stderr
 
 
+@pytest.mark.long
 @needs_nvcc
 def test_no_kernel_uses_local_memory_on_sm_90(tmp_path):
     command = ["nvcc", "-std=c++17", "-cubin", "-arch=sm_90", "-Xptxas=-v", SOURCE, "-o", tmp_path / "a.cubin"]

@@ -26,6 +26,7 @@ def loss_of(ops, x, patches, matrix, pointwise, taps, bias, gain, shift, late):
     return (x * gain).square().mean()
 
 
+@pytest.mark.long
 @settings(max_examples=4)
 @given(queued_bytes=st.sampled_from([0, 2000, 2**25]), frozen=st.sets(st.sampled_from(["matrix", "bias", "gain"])))
 def test_deferred_gradients_are_autograds(kernel_device, monkeypatch, queued_bytes, frozen):

@@ -53,7 +53,7 @@ class Operators(TorchDispatchMode):
         return operator(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("dtype", long_for(DTYPES, torch.float16), ids=str)
 @pytest.mark.parametrize("name", CALLS)
 def test_kernels_are_as_accurate_as_plain(device, name, dtype):
     with Operators() as seen:
@@ -107,7 +107,9 @@ EDGES = {
 }
 
 
-@pytest.mark.parametrize("edge", long_for(EDGES, "more rows than programs"))
+@pytest.mark.parametrize(
+    "edge", long_for(EDGES, "more rows than programs", "the same in several strips", "150 classes")
+)
 def test_edges(device, edge):
     check(EDGES[edge](), device)
 
@@ -157,6 +159,7 @@ def test_nan_is_never_hidden(kernel_device, name):
     assert tree_leaves(getattr(sk, name)(*arguments, **options))[-1].isnan().any()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", CALLS)
 def test_compiles_whole(kernel_device, name):
     torch.compiler.reset()

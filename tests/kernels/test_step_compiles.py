@@ -56,6 +56,7 @@ print(dry_launch.launch_count(), len(launching.repeated))
 """
 
 
+@pytest.mark.long
 def test_a_repeated_launch_reuses_its_build_unless_the_alignment_differs(tmp_path):
     """Nor does Triton warn of a default that the launch leaves to it."""
     printed = run_python("-W", "error:TRITON_DEFAULT", "-c", REPEATS, **dry_launch.environment(tmp_path))

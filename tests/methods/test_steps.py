@@ -5,6 +5,7 @@ import torch
 
 from segfast.methods.teacher import Teacher
 from tests.support.builders import backward, gradients, random_batch
+from tests.support.marks import quick_for
 from tests.support.methods import METHODS, SEVERAL_BRANCHES
 
 
@@ -21,7 +22,7 @@ def outcome(name, fused, dtype, device="cpu", change=lambda batch: None, lean=Fa
     )
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", quick_for(METHODS, "adapt", "memcdt", "mic", "misfit-pretrain", "misfit-adapt"))
 def test_fused_is_plain_in_float64_with_every_random_draw_on(name):
     torch.testing.assert_close(
         outcome(name, True, torch.float64), outcome(name, False, torch.float64), atol=1e-10, rtol=1e-9

@@ -35,6 +35,7 @@ def test_logits_are_at_stride_4_and_fused_is_plain(encoder, head, height, width,
     torch.testing.assert_close(logits, plain(images))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("encoder", ["vit", RESNET])
 def test_an_encoder_that_resizes_compiles_to_one_graph(encoder):
     model, images = model_on(encoder, "light", scale=1.5).eval(), torch.randn(1, 3, 17, 40)

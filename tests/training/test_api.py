@@ -37,6 +37,7 @@ def test_two_runs_in_one_second_have_their_own_folders(data):
     assert len({segfast.fit(**small(**data, steps=1, seed=seed)).folder for seed in (0, 1)}) == 2
 
 
+@pytest.mark.long
 def test_workers_need_no_main_guard_and_no_dataset_that_pickles(tmp_path):
     (tmp_path / "script.py").write_text(f"""
 import numpy as np, segfast
@@ -62,8 +63,12 @@ def as_tensors(image, label, depth):
     ("recipe", "item"),
     [
         ("mic", lambda image, label, depth: (Image.fromarray(image), Image.fromarray(label))),
-        ("mic", as_tensors),
-        ("misfit", lambda image, label, depth: {"image": image, "label": label, "depth": depth * 0.001}),
+        pytest.param("mic", as_tensors, marks=pytest.mark.long),
+        pytest.param(
+            "misfit",
+            lambda image, label, depth: {"image": image, "label": label, "depth": depth * 0.001},
+            marks=pytest.mark.long,
+        ),
     ],
 )
 def test_a_dataset_trains_as_its_folder_does(tmp_path, data, recipe, item):
@@ -192,6 +197,7 @@ def test_callbacks_and_an_interrupt(data):
     assert [line["twice"] / line["loss"] for line in run.metrics] == [2, 2]
 
 
+@pytest.mark.long
 def test_a_users_method_is_replayed_and_resumed(tmp_path, data, request):
     direct = own_method.trainer([Noting()], **data, out="direct").fit()
     assert direct.metrics[-1]["crossed"] > 0 and direct.metrics[-1]["mean_confidence"] > 0

@@ -11,7 +11,7 @@ import pytest
 from tests.support import mishaps
 from tests.support.builders import train
 from tests.support.children import PATIENCE, Child
-from tests.support.marks import long_for
+from tests.support.marks import quick_for
 from tests.support.mishaps import at_step
 from tests.support.runs import assert_same_run, assert_same_weights, contents, metrics, saved_step
 
@@ -28,7 +28,7 @@ KILLS = {
 PRECISIONS = {"supervised": "fp16", "daformer": "bf16"}
 
 
-@pytest.mark.parametrize("name", long_for(KILLS, *KILLS.keys() - {"memcdt"}))
+@pytest.mark.parametrize("name", quick_for(KILLS, "memcdt"))
 def test_sigkill_at_seeded_moments_changes_nothing(tmp_path, command, train_apart, name):
     schedule = {"steps": 10, "save_every": 2, "val_every": 5, "picture_every": 5}
     options = command(name, **schedule, deterministic=True, precision=PRECISIONS.get(name, "fp32"))
@@ -59,6 +59,7 @@ def test_sigkill_while_the_folder_is_set_up(tmp_path, command, train_apart, name
     assert_same_run(tmp_path / "whole", out)
 
 
+@pytest.mark.long
 def test_sigterm_and_ctrl_c_save_the_step_and_exit(tmp_path, command, train_apart):
     options, out = command("misfit", steps=6, log_every=2, workers=2), tmp_path / "stopped"
     train_apart(**options, out=tmp_path / "whole")
@@ -88,6 +89,7 @@ def test_a_second_ctrl_c_does_not_wait_for_the_step(tmp_path, command, train_apa
     assert saved_step(tmp_path / "run") == 2
 
 
+@pytest.mark.long
 def test_a_failing_write_keeps_the_last_checkpoint(tmp_path, command, train_apart):
     options, out = command("memcdt", steps=8, save_every=2), tmp_path / "full"
     train_apart(**options, out=tmp_path / "whole")
@@ -103,6 +105,7 @@ def test_a_failing_write_keeps_the_last_checkpoint(tmp_path, command, train_apar
     assert_same_run(tmp_path / "whole", out)
 
 
+@pytest.mark.long
 def test_a_truncated_checkpoint(tmp_path, command, train_apart):
     options, out = command("memcdt", steps=8, save_every=2), tmp_path / "cut"
     train_apart(**options, out=tmp_path / "whole")
@@ -119,6 +122,7 @@ def test_a_truncated_checkpoint(tmp_path, command, train_apart):
     assert contents(out) == before
 
 
+@pytest.mark.long
 def test_a_dead_loader_worker_costs_no_step(tmp_path, command, train_apart):
     options, out = command("supervised", steps=12, workers=1), tmp_path / "run"
     code, printed = train_apart(partial(at_step, 2, mishaps.kill_a_worker), **options, out=out)

@@ -186,6 +186,7 @@ def test_selma_to_cityscapes(tmp_path):
     assert json.loads((run / "scores.json").read_text())["pixels"] == 2 * 32 * 64
 
 
+@pytest.mark.long
 def test_every_documented_row_of_the_papers_tables_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     synthia(tmp_path / "synthia"), cityscapes(tmp_path / "cityscapes")

@@ -49,7 +49,11 @@ def test_rates_decay_by_layer():
 
 @pytest.mark.parametrize(
     ("recipe", "freeze", "precision", "fused"),
-    [("memcdt", 2, "bf16", True), ("cdtrans", "encoder", "fp32", None), ("misfit", "encoder", "bf16", True)],
+    [
+        ("memcdt", 2, "bf16", True),
+        pytest.param("cdtrans", "encoder", "fp32", None, marks=pytest.mark.long),
+        pytest.param("misfit", "encoder", "bf16", True, marks=pytest.mark.long),
+    ],
 )
 def test_what_is_frozen_stays_so_and_has_no_optimiser_state(
     tmp_path, data, interrupt, recipe, freeze, precision, fused

@@ -13,6 +13,7 @@ from segfast.training import distributed
 from tests.support import mishaps, own_method
 from tests.support.builders import NAMES, own_folder, segfast, train
 from tests.support.children import Child, as_ranks, torchrun
+from tests.support.marks import quick_for
 from tests.support.mishaps import at_step
 from tests.support.runs import assert_same_run, metrics, saved_step
 
@@ -38,7 +39,7 @@ def assert_in_step(folder, recipe):
     torch.testing.assert_close(first, second, atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("recipe", ["supervised", "daformer", "memcdt", "misfit-adapt", "misfit"])
+@pytest.mark.parametrize("recipe", quick_for(["supervised", "daformer", "memcdt", "misfit-adapt", "misfit"], "memcdt"))
 def test_ranks_draw_other_data_and_hold_equal_weights(tmp_path, capsys, command, train_together, recipe):
     val, out = own_folder(tmp_path / "odd", frames=5, brightness=0.5), tmp_path / "run"
     options = command(recipe, val=val, out=out, val_every=2, fused=recipe != "daformer" or None)
@@ -139,6 +140,7 @@ def test_a_rank_that_is_left_waiting_for_its_device_ends(tmp_path, command, trai
     assert saved_step(tmp_path / "run") == 2
 
 
+@pytest.mark.long
 def test_a_users_method_trains_twice_in_one_script(tmp_path, data, logs):
     works = [partial(own_method.train_twice, data, tmp_path)] * 2
     with as_ranks(works, [next(logs), next(logs)], [[partial(mishaps.keep_own_state, tmp_path)]] * 2) as children:

@@ -11,6 +11,7 @@ from segfast import fit
 from segfast.methods.config import DaformerConfig
 from segfast.training import student
 from tests.support.builders import own_folder, scene, segfast, small, train, write
+from tests.support.marks import long_for
 from tests.support.runs import assert_same_weights, contents, metrics, zero_after_a_tenth
 
 HALVES = {"steps": 4, "save_every": 2}
@@ -31,7 +32,7 @@ def test_a_zeroed_checkpoint_replaces_nothing_and_a_zeroed_model_is_made_again(t
     assert contents(run) == before
 
 
-@pytest.mark.parametrize("recipe", ["memcdt", "misfit"])
+@pytest.mark.parametrize("recipe", long_for(["memcdt", "misfit"], "misfit"))
 def test_other_data_is_refused_by_name_and_the_same_data_elsewhere_resumes(tmp_path, data, interrupt, recipe):
     whole, run = train(recipe=recipe, **data, **HALVES, out=tmp_path / "whole"), tmp_path / "run"
     interrupt(3, recipe=recipe, **data, **HALVES, out=run)
@@ -72,6 +73,7 @@ def test_no_later_default_changes_a_run(tmp_path, monkeypatch, data, interrupt):
     assert metrics(train(**data, **HALVES, out=tmp_path / "new"))[0]["target"] != metrics(whole)[0]["target"]
 
 
+@pytest.mark.long
 def test_a_moved_misfit_run_resumes_without_its_source(tmp_path, capsys, data, interrupt):
     options = {"recipe": "misfit", **data, "steps": 2, "adapt_steps": 4, "save_every": 2}
     whole = train(**options, out=tmp_path / "whole")
@@ -84,6 +86,7 @@ def test_a_moved_misfit_run_resumes_without_its_source(tmp_path, capsys, data, i
     assert "--source is gone" in capsys.readouterr().err
 
 
+@pytest.mark.long
 def test_a_fine_tune_resumes_when_its_init_is_gone_but_not_when_it_is_another(tmp_path, monkeypatch, data, interrupt):
     monkeypatch.chdir(tmp_path)
     init, options = train(**data, out=tmp_path / "init", steps=1), {**data, **HALVES, "init": "init"}

@@ -95,6 +95,7 @@ def test_tests_and_benchmarks_never_fall_back(run, monkeypatch):
         run("run")
 
 
+@pytest.mark.long
 def test_a_graph_that_keeps_its_first_inputs_is_dropped(run, monkeypatch):
     monkeypatch.setattr(graphs.Captured, "__call__", lambda self, inputs: (self.replay(), self.outputs)[1])
     paths, (line,) = run("run")

@@ -16,13 +16,14 @@ from segfast.training import execution, memory
 from segfast.training.config import OptimiserConfig
 from segfast.training.stepper import Stepper
 from segfast_kernels import backends
+from tests.support.marks import long_for
 from tests.support.meta_trace import traced
 from tests.support.methods import METHODS
 
 META, CPU = torch.device("meta"), torch.device("cpu")
 
 
-@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("precision", long_for(["bf16", "fp16"], "fp16"))
 @pytest.mark.parametrize(("name", "lean"), [*((name, False) for name in METHODS), ("memcdt", True), ("cdtda", True)])
 def test_every_step_is_the_same_launches_with_the_same_python_numbers(name, lean, precision):
     method = METHODS[name](True)
@@ -41,7 +42,7 @@ def test_every_step_is_the_same_launches_with_the_same_python_numbers(name, lean
         assert operator not in left_to_pytorch
 
 
-@pytest.mark.parametrize("order", BUDGETS)
+@pytest.mark.parametrize("order", long_for(BUDGETS, "lean"))
 def test_the_papers_step_stays_within_its_budget(order):
     counted = totals(trace_step("memcdt", order))
     assert {name: counted[name] for name, most in BUDGETS[order].items() if counted[name] > most} == {}

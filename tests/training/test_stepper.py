@@ -15,6 +15,7 @@ from segfast.training.optimiser import FIRST_LOSS_SCALE, lr_factor, parameter_gr
 from segfast.training.stepper import Stepper
 from tests.support.builders import backward
 from tests.support.devices import half_precision
+from tests.support.marks import quick_for
 from tests.support.methods import METHODS
 
 CPU, GPU, STEPS, LR = torch.device("cpu"), torch.device("cuda"), 50, 1e-3
@@ -38,7 +39,9 @@ def state(stepper):
     return {name: value.clone() for name, value in (stepper.state() | stepper.method.student.state_dict()).items()}
 
 
-@pytest.mark.parametrize(("name", "lean"), ORDERS)
+@pytest.mark.parametrize(
+    ("name", "lean"), quick_for(ORDERS, ("adapt", False), ("memcdt", False), ("misfit-adapt", False))
+)
 def test_replays_follow_new_data_and_schedules_bit_for_bit(graph_device, repeatable, name, lean):
     replayed, direct = (stepper_for(name, True, graph_device, half_precision(graph_device), lean) for _ in range(2))
     direct.captures = False

@@ -18,6 +18,7 @@ from segfast.training.optimiser import lr_factor
 from segfast.training.recipes import OPTIONS, RECIPES
 from segfast.training.stepper import Stepper
 from tests.support.builders import NAMES, own_folder, segfast, tiny_model, train, trainer_for, write
+from tests.support.marks import long_for
 from tests.support.runs import assert_same_run, metrics
 
 
@@ -38,6 +39,7 @@ def test_each_recipe_leaves_a_run_folder_and_a_table(tmp_path, capsys, data, rec
     assert ("Running in PyTorch" in printed.err) == bool(fused)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_fused_and_plain_both_learn(tmp_path, data, device):
     data = dict.fromkeys(data, data["source"])
@@ -46,7 +48,10 @@ def test_fused_and_plain_both_learn(tmp_path, data, device):
         assert json.loads((run / "scores.json").read_text())["miou"] > 70
 
 
-@pytest.mark.parametrize(("recipe", "precision"), [("memcdt", "fp32"), ("supervised", "fp16"), ("misfit", "bf16")])
+@pytest.mark.parametrize(
+    ("recipe", "precision"),
+    long_for([("memcdt", "fp32"), ("supervised", "fp16"), ("misfit", "bf16")], ("misfit", "bf16")),
+)
 def test_a_restart_changes_nothing(tmp_path, monkeypatch, data, recipe, precision):
     options = {"recipe": recipe, **data, "steps": 6, "save_every": 3, "precision": precision}
     whole = train(**options, out=tmp_path / "whole")

@@ -14,10 +14,14 @@ from segfast.inference.pictures import CAPTION_HEIGHT, palette
 from segfast.training import checkpoints, figures, progress, trainer
 from segfast.training.stepper import Stepper
 from tests.support.builders import NAMES, own_folder, segfast, train
+from tests.support.marks import quick_for
 from tests.support.runs import assert_same_weights, metrics
 
 
-@pytest.mark.parametrize(("recipe", "precision"), [("memcdt", "bf16"), ("daformer", "fp32"), ("misfit", "fp16")])
+@pytest.mark.parametrize(
+    ("recipe", "precision"),
+    quick_for([("memcdt", "bf16"), ("daformer", "fp32"), ("misfit", "fp16")], ("memcdt", "bf16")),
+)
 def test_watching_changes_no_bit(tmp_path, command, recipe, precision):
     options = command(recipe, steps=4, precision=precision)
     watched = train(**options, out=tmp_path / "watched", val_every=1, picture_every=1, save_every=1)
