@@ -33,7 +33,6 @@ if not HAS_GPU:
     from tests.support import interpreter
 
     interpreter.support_bfloat16()
-    interpreter.support_runtime_loop_bounds()
     interpreter.skip_idle_work()
     interpreter.check_bounds()
 
