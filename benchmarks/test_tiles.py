@@ -20,7 +20,6 @@ if backends.architecture(DEVICE) == "interpreter":
     from tests.support import interpreter
 
     interpreter.support_bfloat16()
-    interpreter.support_runtime_loop_bounds()
 
 JOB = unless_rehearsing(Job(), Job("mit_tiny", 1, 32, 64))
 # A family's ops, each with its calls in a block, or else in a step.
