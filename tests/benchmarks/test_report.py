@@ -10,6 +10,7 @@ from benchmarks import report, results, tiles
 from benchmarks.parts import Part, Run
 from benchmarks.suites import ROOT, TILE_TABLE
 from segfast_kernels.tile_table import TILES
+from tests.support.processes import run_python
 
 TOYS = """
 import os, signal, time, pytest
@@ -74,6 +75,18 @@ def test_a_selection_is_measured_again_and_merged(run):
 def test_a_part_after_the_deadline_is_recorded_as_not_run(run):
     all_passed, found = run("first", [toys("early")], seconds=0)
     assert not all_passed and outcomes(found.parts) == {"early": "not run"} and not found.tests
+
+
+@pytest.mark.long
+def test_a_real_benchmark_keeps_its_times(tmp_path):
+    """Under some of pytest's settings, pytest-benchmark times nothing and every benchmark still passes."""
+    narrowly = ["--part", "amplitude swap", "-k", "images and 0.25"]
+    run_python(
+        "-m", "benchmarks.report", "--rehearse", *narrowly, "--out", tmp_path / "out.json", PYTEST_XDIST_WORKER=""
+    )
+    (entry,) = results.read(tmp_path / "out.json").tests.values()
+    times = {each["contender"]: each["seconds"] for each in entry["measurements"]}
+    assert {results.OURS, "lean FFT"} <= times.keys()
 
 
 def test_a_rehearsal_stays_out_of_the_published_results(capsys):
