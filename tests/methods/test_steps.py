@@ -29,7 +29,7 @@ def test_fused_is_plain_in_float64_with_every_random_draw_on(name):
     )
 
 
-@pytest.mark.parametrize("name", SEVERAL_BRANCHES)
+@pytest.mark.parametrize("name", quick_for(SEVERAL_BRANCHES, "adapt", "memcdt"))
 def test_the_lean_order_is_the_one_batch_order(name):
     orders = (outcome(name, True, torch.float64, lean=lean) for lean in (True, False))
     torch.testing.assert_close(*orders, atol=1e-10, rtol=1e-9)

@@ -11,7 +11,6 @@ import pytest
 from tests.support import mishaps
 from tests.support.builders import train
 from tests.support.children import PATIENCE, Child
-from tests.support.marks import quick_for
 from tests.support.mishaps import at_step
 from tests.support.runs import assert_same_run, assert_same_weights, contents, metrics, saved_step
 
@@ -28,7 +27,8 @@ KILLS = {
 PRECISIONS = {"supervised": "fp16", "daformer": "bf16"}
 
 
-@pytest.mark.parametrize("name", quick_for(KILLS, "memcdt"))
+@pytest.mark.long
+@pytest.mark.parametrize("name", KILLS)
 def test_sigkill_at_seeded_moments_changes_nothing(tmp_path, command, train_apart, name):
     schedule = {"steps": 10, "save_every": 2, "val_every": 5, "picture_every": 5}
     options = command(name, **schedule, deterministic=True, precision=PRECISIONS.get(name, "fp32"))
@@ -59,7 +59,6 @@ def test_sigkill_while_the_folder_is_set_up(tmp_path, command, train_apart, name
     assert_same_run(tmp_path / "whole", out)
 
 
-@pytest.mark.long
 def test_sigterm_and_ctrl_c_save_the_step_and_exit(tmp_path, command, train_apart):
     options, out = command("misfit", steps=6, log_every=2, workers=2), tmp_path / "stopped"
     train_apart(**options, out=tmp_path / "whole")

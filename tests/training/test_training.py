@@ -18,11 +18,13 @@ from segfast.training.optimiser import lr_factor
 from segfast.training.recipes import OPTIONS, RECIPES
 from segfast.training.stepper import Stepper
 from tests.support.builders import NAMES, own_folder, segfast, tiny_model, train, trainer_for, write
-from tests.support.marks import long_for
+from tests.support.marks import long_for, quick_for
 from tests.support.runs import assert_same_run, metrics
 
 
-@pytest.mark.parametrize("recipe", [name for name in RECIPES if name != "misfit-adapt"])
+@pytest.mark.parametrize(
+    "recipe", quick_for([name for name in RECIPES if name != "misfit-adapt"], "adapt", "memcdt", "misfit")
+)
 @pytest.mark.parametrize(
     ("fused", "batch_size", "crop"), [(True, 1, 64), pytest.param(None, 3, 33, marks=pytest.mark.long)]
 )
